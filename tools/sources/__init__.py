@@ -1,0 +1,1 @@
+"""Tools that are defined elsewhere: on an MCP server, or in an OpenAPI document."""

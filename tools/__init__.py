@@ -10,7 +10,15 @@ if TYPE_CHECKING:
     from .index import ToolIndex
     from .limits import Limits
     from .plan import Edge, Plan, analyze
+    from .sources.mcp import mcp_tools
+    from .sources.openapi import openapi_tools
+    from .standard.files import file_tools
+    from .standard.memory import memory_tools
+    from .standard.sandbox import python_tool
+    from .standard.sql import sql_tools
+    from .standard.web import web_tools
     from .tool import Tool
+    from .toolkit import Toolkit
     from .vectors import CachedEmbeddings
 
 __all__ = [
@@ -22,7 +30,15 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolIndex",
+    "Toolkit",
     "analyze",
+    "file_tools",
+    "mcp_tools",
+    "memory_tools",
+    "openapi_tools",
+    "python_tool",
+    "sql_tools",
+    "web_tools",
 ]
 
 if not TYPE_CHECKING:
@@ -37,6 +53,14 @@ if not TYPE_CHECKING:
             "Tool": ".tool",
             "ToolContext": ".context",
             "ToolIndex": ".index",
+            "Toolkit": ".toolkit",
             "analyze": ".plan",
+            "file_tools": ".standard.files",
+            "mcp_tools": ".sources.mcp",
+            "memory_tools": ".standard.memory",
+            "openapi_tools": ".sources.openapi",
+            "python_tool": ".standard.sandbox",
+            "sql_tools": ".standard.sql",
+            "web_tools": ".standard.web",
         },
     )

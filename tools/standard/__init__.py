@@ -1,0 +1,1 @@
+"""Tools that many workflows need. Each is off until it is added."""

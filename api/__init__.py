@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from toolweave.nodes.router import Router
     from toolweave.nodes.tool_call import ToolCall
     from toolweave.state.requests import Request
-    from toolweave.state.store import Run, Store
+    from toolweave.state.run import Run
+    from toolweave.state.store import Store
     from toolweave.tools.context import ToolContext
     from toolweave.tools.limits import Limits
     from toolweave.tools.plan import Plan, analyze
@@ -64,7 +65,7 @@ if not TYPE_CHECKING:
             "Plan": ".tools.plan",
             "Request": ".state.requests",
             "Router": ".nodes.router",
-            "Run": ".state.store",
+            "Run": ".state.run",
             "Store": ".state.store",
             "Tool": ".tools.tool",
             "ToolCall": ".nodes.tool_call",

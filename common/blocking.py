@@ -10,7 +10,7 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from functools import wraps
@@ -144,6 +144,20 @@ def blocking_iterator(method: Callable[P, AsyncIterator[T]]) -> Callable[P, Iter
         return iterate(method(*args, **kwargs))
 
     return forward
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """See `work` to its end, and only then let a cancellation through."""
+    task, cancelled = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        task.cancelled() or task.exception()
+        raise cancelled
+    return task.result()
 
 
 def threaded(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

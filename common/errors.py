@@ -64,6 +64,10 @@ class RunFailure(ToolweaveError):
     """Ends a run as `failed`; the message becomes `run.error`."""
 
 
+class ModelUnavailable(RunFailure):
+    """The model and its fallbacks gave no reply. The run can be resumed."""
+
+
 class ToolError(ToolweaveError):
     """Raise it in a tool to give the model exactly this message. It is never retried."""
 

@@ -156,7 +156,7 @@ class Rule:
                 )
         self._optional = {p.name for p in named if p.default is not Parameter.empty}
 
-    def __call__(self, values: Mapping[str, Any], ctx: ToolContext | None = None) -> Any:
+    def __call__(self, values: Mapping[str, Any], ctx: Any = None) -> Any:
         named = dict(values) if self._takes_any else {}
         for name, source in self._sources.items():
             if source in self._parameters:

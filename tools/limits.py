@@ -17,6 +17,10 @@ class Limits:
     """How deep skills and sub-agents may call each other."""
     steps: int = 1000
     """Graph steps between two pauses of a run."""
+    concurrent_calls: int = 512
+    """Calls running at once, counted over all runs of the process."""
+    threads: int = 64
+    """Sync tools running at once, counted likewise. One that has timed out no longer counts."""
     tokens: int | None = None
     """Input and output tokens of one run; past it the model is not asked again."""
     context_tokens: int | None = None

@@ -81,7 +81,8 @@ class Dependencies:
                 continue
             if reference.position is not None and not producers:
                 self.refused[position] = (
-                    f"{reference.text} refers to no call: this turn's calls are numbered 1 to {len(self._calls)}."
+                    f"{reference.text} refers to no call: this turn's calls are numbered 1 to "
+                    f"{len(self._calls)}."
                 )
             verb = "may use" if reference.bare and len(producers) > 1 else "uses"
             subject = f"{call.name} {verb} {reference.subject} from "

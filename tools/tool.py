@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 
 from ..common.errors import DeclarationError, describe, did_you_mean, listing
 from .context import ToolContext
-from .functions import Rule, Signature, is_async, name_of
+from .functions import Rule, Signature, innermost, is_async, name_of
 from .keys import EVERYTHING, READS_ANYTHING, WRITES_ANYTHING, Footprint, Key, Template, parse_key
 from .options import Rate, ToolOptions, seconds, several
 from .parameters import Arguments, Parameters, SchemaParameters
@@ -23,6 +23,9 @@ class Tool:
 
     Make one with `@tool` or `Tool.from_schema`. Calling it directly calls the plain function.
     """
+
+    delegates = False
+    """It is known to act only through other calls."""
 
     def __init__(
         self,
@@ -47,6 +50,8 @@ class Tool:
         self.declared = self.readonly or self.declares_writes
         self.after = tuple(_name_of_tool(other) for other in several(options.get("after")))
         self.uses = tuple(as_tool(other) for other in options.get("uses", ()))
+
+        self.delegates = self.delegates or bool(self.uses)
 
         self.idempotent = options.get("idempotent", False)
         self.repeatable = options.get("repeatable", False)
@@ -160,6 +165,16 @@ class Tool:
             reason = str(error) if isinstance(error, ValueError) else describe(error)
             raise InvalidArguments(f"Invalid arguments for {self.name}: {reason}") from None
         return valid
+
+    @cached_property
+    def base_tools(self) -> list["Tool"]:
+        """The tools that a skill is built on: those in `uses`, or else those that its code names."""
+        source = innermost(self.function)
+        if self.uses or not inspect.isfunction(source):
+            return list(self.uses)
+        names = inspect.getclosurevars(source)
+        named = (*names.nonlocals.values(), *names.globals.values())
+        return [other for other in named if isinstance(other, Tool) and other is not self]
 
     @cached_property
     def key_parameters(self) -> list[str]:

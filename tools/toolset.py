@@ -62,7 +62,13 @@ class Toolset:
 
     @cached_property
     def _by_wire_name(self) -> dict[str, Tool]:
-        return {wire: self.by_name[name] for name, wire in self._wire_names.items()}
+        return {self._wire_names[name]: tool for name, tool in self.by_name.items()}
+
+    def only(self, names: Iterable[str]) -> "Toolset":
+        """Some of the tools, in the given order, under the wire names they have here."""
+        subset = Toolset(self.by_name[name] for name in names)
+        subset._wire_names = self._wire_names
+        return subset
 
     def wire_name(self, name: str) -> str:
         return self._wire_names.get(name) or safe_name(name)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from ..common.errors import ToolError
+from ..common.jsontext import dumps
 from .limits import Limits
 
 
@@ -42,9 +43,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-decode_strictly = json.JSONDecoder(
-    parse_float=_exact, parse_constant=_exact, object_pairs_hook=_object
-).decode
+STRICT_JSON = json.JSONDecoder(parse_float=_exact, parse_constant=_exact, object_pairs_hook=_object)
+decode_strictly = STRICT_JSON.decode
 
 
 def parse_arguments(raw: Any, limits: Limits) -> dict[str, Any]:
@@ -68,6 +68,15 @@ def parse_arguments(raw: Any, limits: Limits) -> dict[str, Any]:
     if not isinstance(raw, str) or raw.count("{") + raw.count("[") > limits.argument_depth:
         _check_depth(value, limits)
     return dict(value)
+
+
+def raw_text(value: Any) -> str:
+    """Arguments as JSON text, with each number's digits as the model wrote them."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{dumps(str(key))}:{raw_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(raw_text, value)) + "]"
+    return value.text if isinstance(value, ExactFloat) else dumps(to_json(value))
 
 
 def check_size(text: str, limits: Limits) -> None:
@@ -98,6 +107,8 @@ def to_json(value: Any, *, reveal: bool = False) -> Any:
     """Any value as a JSON value; what has no JSON form becomes text. `reveal` unwraps secrets."""
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if type(value) is ExactFloat:
+        return float(value)
     if isinstance(value, Mapping):
         return {_key(key): to_json(item, reveal=reveal) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,0 +1,1 @@
+"""Ready-made workflows. `toolweave demo NAME` runs one."""

@@ -1,0 +1,1 @@
+"""Asks a model for one reply, whatever its provider and protocol."""

@@ -1,0 +1,1 @@
+"""Alembic revisions, one a stored format. A released revision is never edited."""

@@ -1,0 +1,220 @@
+"""The one way a call takes, whoever makes it:
+
+known and offered → references filled → arguments valid → user permitted → approved → within limits →
+journalled → run → result recorded.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..common.errors import UsageError, listing
+from ..common.jsontext import digest, dumps, short
+from ..state.entries import Entry
+from ..state.journal import Journal
+from ..state.requests import Request
+from ..state.tenure import ask_about_outcome, is_doubtful
+from ..tools.calls import Call
+from ..tools.context import ToolContext
+from ..tools.parameters import Arguments
+from ..tools.tool import Tool
+from ..tools.values import InvalidArguments
+from .events import CallEnded
+from .execution import Execution, decided_outcome
+from .gateway import Refused, check_permission, reasons_to_ask
+from .results import Outcome
+from .session import Paused
+from .site import Site
+from .skills import Host, nested_calls
+
+READ_ON = "to read on.]"
+Fill = Callable[[Call, Tool], Arguments]
+
+
+class _Rejected(Exception):
+    pass
+
+
+def _validate_as_sent(call: Call, tool: Tool) -> Arguments:
+    return call.valid or tool.validate(call.arguments)
+
+
+async def process(site: Site, call: Call, entry: Entry, fill: Fill = _validate_as_sent) -> None:
+    """Take a call to its end, which `entry` then holds. Raises `Paused` if it needs a person first."""
+    journal = site.scope.session.journal
+    entry.data.setdefault("ready", time.time())
+    try:
+        outcome = decided_outcome(site, entry) if is_doubtful(entry) else None
+        outcome = outcome or await _check_and_run(site, call, entry, fill)
+    except (InvalidArguments, Refused) as refusal:
+        if is_doubtful(entry):  # an earlier attempt may have happened, so "refused" could be untrue
+            cause = f"it was interrupted, and cannot run again ({refusal})"
+            raise Paused([ask_about_outcome(journal, entry, cause)]) from None
+        outcome = Outcome("refused", {"text": str(refusal)})
+    except _Rejected as rejection:
+        outcome = Outcome("rejected", {"text": str(rejection)})
+    except Paused:
+        entry.status = "unknown" if is_doubtful(entry) else "waiting"
+        journal.save(entry)
+        raise
+    finish(site, entry, outcome)
+
+
+async def _check_and_run(site: Site, call: Call, entry: Entry, fill: Fill) -> Outcome:
+    session, tool = site.scope.session, call.tool
+    approvals = session.journal.requests(entry.key, "approval")
+    request = approvals[-1] if approvals else None
+    if request and request.status != "approved":
+        raise Paused([request]) if request.status == "pending" else _Rejected(_rejection(request))
+    if tool is None or call.refusal:
+        raise Refused(call.refusal)
+
+    valid = _arguments(call, tool, entry, request, fill)
+    footprint = call.footprint if valid is call.valid else tool.footprint(valid, {})
+    _record_arguments(site, tool, valid, entry)
+    if tool.declares_writes:
+        entry.data["keys"] = [list(key) for key in footprint.writes]
+    host = Host(site, tool, entry, process)
+    ctx = ToolContext(
+        user=session.user,
+        idempotency_key=digest(session.journal.thread, entry.key, *_salt(session.journal, entry)),
+        run_id=session.run_id,
+        thread=session.journal.thread,
+        call_id=entry.data.get("id", entry.key),
+        host=host,
+    )
+    await check_permission(site, tool, valid, ctx)
+
+    if request and "arguments" not in request.decision and not _agree(request.data["arguments"], valid.final):
+        reasons = ["The code has changed, and gives other arguments than those that were approved."]
+    elif request or entry.data.get("attempts"):
+        reasons = []
+    else:
+        reasons = await reasons_to_ask(session, tool, valid, footprint, ctx)
+    if reasons:
+        data = {"tool": tool.name, "arguments": valid.final, "question": " ".join(reasons)}
+        data |= {"approvers": list(tool.approvers), "secrets": entry.data.get("secrets", [])}
+        raise Paused([session.journal.ask(entry.key, "approval", data, expires=tool.expires)])
+    return await Execution(site, tool, valid, entry, ctx, host).run()
+
+
+def _salt(journal: Journal, entry: Entry) -> tuple[float, ...]:
+    """A model's reply has a random id. Other keys recur when a run id is used again in a new database."""
+    return () if journal.entries.get(entry.parent, entry).kind == "turn" else (entry.started,)
+
+
+def edit_of(journal: Journal, key: str) -> Request | None:
+    """The approval that changed this call's arguments, if one did."""
+    approvals = journal.requests(key, "approval")
+    return approvals[-1] if approvals and "arguments" in approvals[-1].decision else None
+
+
+def _arguments(call: Call, tool: Tool, entry: Entry, request: Request | None, fill: Fill) -> Arguments:
+    if request and "arguments" in request.decision and entry.data.get("edited") != request.by:
+        entry.data |= {"edited": request.by, "arguments": request.decision["arguments"]}
+        return tool.validate(request.decision["arguments"])
+    return validate_again(tool, entry) if "arguments" in entry.data else fill(call, tool)
+
+
+def validate_again(tool: Tool, entry: Entry) -> Arguments:
+    """The arguments that the call had before a pause, with the same defaults."""
+    final = entry.data["arguments"]
+    try:
+        valid = tool.validate(final)
+        if _agree(final, valid.final):
+            return valid
+    except InvalidArguments:
+        pass
+    # A validator that converts a value must see the original, or it converts twice.
+    return tool.validate(entry.data.get("given", final))
+
+
+def _agree(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    return all(digest(before[name]) == digest(value) for name, value in now.items() if name in before)
+
+
+def _record_arguments(site: Site, tool: Tool, valid: Arguments, entry: Entry) -> None:
+    data = entry.data
+    data["arguments"] = valid.final
+    if valid.given != valid.final:
+        data.setdefault("given", valid.given)
+    if not tool.readonly:
+        data["write"] = True
+    if tool.delegates:
+        data["skill"] = True
+    note_secrets(site, tool, valid.final, entry)
+
+
+def note_secrets(site: Site, tool: Tool, arguments: dict[str, Any], entry: Entry) -> None:
+    if tool.parameters.has_secrets:
+        secrets = [*entry.data.get("secrets", ()), *tool.parameters.shape.secrets(arguments)]
+        entry.data["secrets"] = list(dict.fromkeys(secrets))
+        site.scope.session.keep_secret(secrets)
+
+
+def _rejection(request: Request) -> str:
+    if request.status != "rejected":
+        return "Nobody approved this call in time, so it counts as rejected and did not run."
+    reason = f" Reason: {request.reason}" if request.reason else ""
+    return f"{request.by} rejected this call, so it did not run. Do not try it again unasked.{reason}"
+
+
+def finish(site: Site, entry: Entry, outcome: Outcome) -> None:
+    """Record how a call ended, and what the model is to be told."""
+    session = site.scope.session
+    entry.end(outcome.status, **outcome.data)
+    if entry.data.get("skill"):
+        _sum_up_nested(site, entry)
+    if "updates" in entry.data:
+        try:
+            session.journal.packer.encode(entry.data["updates"])
+        except UsageError as error:  # the result must be recorded all the same
+            del entry.data["updates"]
+            entry.data["fault"] = f"{entry.name} made a state update that cannot be kept. {error}"
+    told = _for_model(site, entry)
+    if told is not entry.data["text"]:
+        entry.data["told"] = told
+    session.writes.note(entry)
+    session.journal.save(entry)
+    if session.listeners:
+        text, seconds = session.mask(entry.data["text"]), entry.data.get("running", 0.0)
+        session.emit(CallEnded(session.run_id, entry.key, entry.name, entry.status, text, seconds))
+
+
+def _sum_up_nested(site: Site, entry: Entry) -> None:
+    done = [inner for inner in nested_calls(site, entry) if inner.status == "done"]
+    if entry.status == "done":
+        direct = [
+            change for inner in done if inner.parent == entry.key for change in inner.data.get("updates", ())
+        ]
+        if direct:
+            entry.data["updates"] = [*direct, *entry.data.get("updates", ())]
+        return
+    mask = site.scope.session.mask
+    steps = (
+        f"{inner.name}({short(mask(inner.data['arguments']), 200)}) → {short(inner.result, 200)}"
+        for inner in done
+    )
+    entry.data["text"] += f"\nSteps that were done, and must not be repeated: {listing(steps)}."
+    entry.data.pop("json", None)
+
+
+def _for_model(site: Site, entry: Entry) -> str:
+    text: str = entry.data["text"]
+    if site.pager and len(text) > site.limits.result_size:
+        text = page(text, entry.key, 0, site.limits.result_size, site.pager)
+    if entry.status == "failed" and not entry.data.get("json"):
+        text = f"Error: {text}"
+    if editor := entry.data.get("edited"):
+        arguments = dumps(site.scope.session.mask(entry.data["arguments"]))
+        text = f"[{editor} edited the arguments before approving. They became: {arguments}]\n{text}"
+    return text
+
+
+def page(text: str, key: str, offset: int, size: int, pager: str) -> str:
+    """A part of a long result that, with its pointer to the next, stays within `size`."""
+    if len(text) - offset <= size:
+        return text[offset:]
+    end = offset + max(size - 300, size // 2)
+    pointer = f"Call {pager} with result={dumps(key)} and offset={end} {READ_ON}"
+    return f"{text[offset:end]}\n[Cut at character {end} of {len(text)}. {pointer}"

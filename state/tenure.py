@@ -1,0 +1,191 @@
+"""One owner's time with a run, from claiming it to letting it go."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from ..common.errors import RunBusy, StorageError, UsageError
+from ..common.jsontext import dumps
+from . import runs
+from .database import Database
+from .entries import ENDED, Entry
+from .journal import Journal
+from .objects import Types
+from .ownership import Lease
+from .packing import to_bytes
+from .requests import Request
+from .runs import Order, RunRow
+
+_CANCEL_PATIENCE = 5.0
+
+
+class Tenure:
+    """`held` is False where the run needs no driving: it has ended for good, or its order was known."""
+
+    def __init__(self, database: Database, lease: Lease, row: RunRow, types: Types) -> None:
+        self.row = row
+        self.held = row["owner"] == lease.token
+        self.journal = Journal(database, lease, row["thread"], types)
+        if not self.held:
+            database.owner.drop(lease)
+            return
+        lease.fence, lease.cancelling = row["fence"], row["cancelling"]
+        self._entry = Entry(
+            f"drive-{row['id']}-{lease.fence}", "drive", row["workflow"], position=lease.fence
+        )
+        self._entry.data = {"recovered": True} if row["deaths"] else {}
+
+    @classmethod
+    async def _begin(
+        cls, database: Database, run_id: str, types: Types, action: Callable[..., RunRow], whole_thread: bool
+    ) -> "Tenure":
+        lease = database.owner.new_lease(run_id)
+        try:
+            row = await asyncio.wrap_future(database.submit(partial(action, lease=lease)))
+            tenure = cls(database, lease, row, types)
+            if tenure.held:
+                if row["fence"] > 1 or row["number"] > 1:
+                    await tenure.journal.load(whole_thread=whole_thread)
+                tenure.journal.save(tenure._entry)
+        except BaseException:
+            database.owner.drop(lease)
+            raise
+        return tenure
+
+    @classmethod
+    async def create(
+        cls, database: Database, order: Order, types: Types, *, whole_thread: bool = False
+    ) -> "Tenure":
+        return await cls._begin(
+            database, order.run_id, types, partial(runs.create, order=order), whole_thread
+        )
+
+    @classmethod
+    async def claim(
+        cls,
+        database: Database,
+        run_id: str,
+        types: Types,
+        *,
+        reopen: bool = False,
+        whole_thread: bool = False,
+    ) -> "Tenure":
+        action = partial(runs.claim, owner=database.owner, reopen=reopen)
+        return await cls._begin(database, run_id, types, action, whole_thread)
+
+    @classmethod
+    async def take(
+        cls, database: Database, order: Order, types: Types, *, whole_thread: bool = False
+    ) -> "Tenure":
+        """For a graph that its user drives, and may replay: create the run, or open it again."""
+        tenure = await cls.create(database, order, types, whole_thread=whole_thread)
+        if tenure.held:
+            return tenure
+        return await cls.claim(database, order.run_id, types, reopen=True, whole_thread=whole_thread)
+
+    async def end(self, status: str, *, output: Any = None, error: str | None = None) -> RunRow:
+        """Commit what is left and let the run go. A cancel that has come in takes effect here."""
+        journal = self.journal
+        try:
+            if status == "cancelled":
+                self._answer_open_calls()
+            self._entry.end(status, **({"error": error} if error else {}))
+            journal.save(self._entry)
+            outcome = journal.packer.pack({"output": output, "error": error})
+            void = status in ("done", "cancelled") and any(
+                r.status == "pending" for r in journal.all_requests()
+            )
+            release = partial(runs.release, lease=journal.lease, status=status, outcome=outcome, void=void)
+            change = await asyncio.shield(asyncio.wrap_future(journal.commit(release)))
+            if change is None:
+                return await self.end("cancelled")
+            self.row = {**self.row, **change}
+            return self.row
+        except StorageError as fault:
+            return await self._give_up(fault)
+        finally:
+            journal.database.owner.drop(journal.lease)
+
+    def pending(self) -> list[Request]:
+        """The open requests, as far as this owner knows."""
+        requests = (
+            r for r in self.journal.all_requests() if r.status == "pending" and r.run_id == self.row["id"]
+        )
+        over = self.row["status"] in ("done", "cancelled")
+        return sorted(
+            (r for r in requests if r.kind == "unknown" or not over), key=lambda r: (r.created, r.key)
+        )
+
+    async def _give_up(self, fault: StorageError) -> RunRow:
+        """Record the fault if the database takes that much. If not, the run is left interrupted."""
+        lease = copy(self.journal.lease)
+        lease.failure, lease.cancelling = None, False
+        outcome = to_bytes(dumps({"error": str(fault)}))
+        release = partial(runs.release, lease=lease, status="failed", outcome=outcome)
+        change = None
+        with contextlib.suppress(StorageError):
+            change = await asyncio.wrap_future(self.journal.database.submit(release, origin=lease))
+        self.row = {**self.row, **(change or {"status": "interrupted", "outcome": outcome})}
+        return self.row
+
+    def _answer_open_calls(self) -> None:
+        journal = self.journal
+        for entry in list(journal.entries.values()):
+            if entry.run_id != journal.run_id or entry.status in ENDED or entry.kind in ("drive", "mark"):
+                continue
+            if is_doubtful(entry):
+                if entry.status == "running":
+                    ask_about_outcome(journal, entry, "the process ended while it was running")
+            else:
+                text = "The run was cancelled before this call finished."
+                entry.end("cancelled", **({"text": text} if entry.kind == "call" else {}))
+                journal.save(entry)
+
+
+def is_doubtful(entry: Entry) -> bool:
+    """A write that began, and whose end nobody has recorded. A skill has its effects in its own calls."""
+    return (
+        entry.status in ("running", "unknown")
+        and bool(entry.data.get("write"))
+        and not entry.data.get("skill")
+    )
+
+
+def ask_about_outcome(journal: Journal, entry: Entry, cause: str, *, holder: str = "") -> Request:
+    """`holder` is the token that stays alive for as long as a timed-out attempt does."""
+    entry.status = "unknown"
+    journal.save(entry)
+    data = {
+        "tool": entry.name,
+        "arguments": entry.data["arguments"],
+        "secrets": entry.data.get("secrets", []),
+        "question": f"Did {entry.name} take effect? Nobody saw it end: {cause}.",
+        "attempt": entry.data.get("attempts", 1),
+    }
+    return journal.ask(entry.key, "unknown", data | ({"holder": holder} if holder else {}))
+
+
+async def cancel(database: Database, run_id: str) -> None:
+    """Cancel a run. If its owner has writes to finish, this waits a few seconds for them, and no longer."""
+
+    def ask(connection: Connection) -> None:
+        runs.ask_to_cancel(connection, run_id)
+
+    await asyncio.wrap_future(database.submit(ask))
+    for lease in database.owner.holding(run_id):
+        lease.observe(lease.fence, True)
+    with contextlib.suppress(TimeoutError, UsageError):  # a failed run whose thread has moved on is over
+        async with asyncio.timeout(_CANCEL_PATIENCE):
+            while True:
+                try:
+                    tenure = await Tenure.claim(database, run_id, Types(None))
+                    break
+                except RunBusy:
+                    await asyncio.sleep(0.05)
+        if tenure.held:
+            await tenure.end("cancelled")

@@ -28,11 +28,14 @@ runs = Table(
     Column("deaths", Integer, nullable=False),  # owners that died in a row
     Column("cancelling", Boolean, nullable=False),
     Column("decided", Boolean, nullable=False),  # a request was decided since the run was last claimed
+    Column("offered_fence", Integer),  # its fence when it was last offered to workers; null if it never was
+    Column("offered_until", Double),  # when to offer it again, if nobody has claimed it
     Index("toolweave_runs_thread", "thread", "number", unique=True),
     Index("toolweave_runs_created", "created"),
     Index("toolweave_runs_status", "status", "created"),
     Index("toolweave_runs_workflow", "workflow", "created"),
     Index("toolweave_runs_user", "user_id", "created"),
+    Index("toolweave_runs_decided", "status", "decided"),
 )
 
 journal = Table(
@@ -68,6 +71,16 @@ requests = Table(
     Column("decision", LargeBinary),
     Index("toolweave_requests_thread", "thread"),
     Index("toolweave_requests_status", "status", "created"),
+    Index("toolweave_requests_expires", "status", "expires"),
+)
+
+announcements = Table(
+    "toolweave_announcements",  # of requests, by webhook
+    metadata,
+    Column("thread", Text, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    Column("attempts", Integer, nullable=False),
+    Column("retry_at", Double),  # null once delivered
 )
 
 blobs = Table(
@@ -122,4 +135,4 @@ notes = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
-OF_A_THREAD = (runs, journal, requests, blobs, checkpoints, writes)
+OF_A_THREAD = (runs, journal, requests, announcements, blobs, checkpoints, writes)

@@ -29,13 +29,15 @@ def upgrade() -> None:
         {"workflow": Text, "thread": Text, "number": Integer, "status": Text, "created": Double}
         | {"updated": Double, "order_digest": Text, "order_data": LargeBinary, "fence": Integer}
         | {"deaths": Integer, "cancelling": Boolean, "decided": Boolean},
-        {"user_id": Text, "outcome": LargeBinary, "owner": Text, "lease_until": Double},
+        {"user_id": Text, "outcome": LargeBinary, "owner": Text, "lease_until": Double}
+        | {"offered_fence": Integer, "offered_until": Double},
     )
     _index("runs", "thread", ["thread", "number"], unique=True)
     _index("runs", "created", ["created"])
     _index("runs", "status", ["status", "created"])
     _index("runs", "workflow", ["workflow", "created"])
     _index("runs", "user", ["user_id", "created"])
+    _index("runs", "decided", ["status", "decided"])
     _create(
         "journal",
         {"thread": Text, "key": Text},
@@ -52,6 +54,10 @@ def upgrade() -> None:
     )
     _index("requests", "thread", ["thread"])
     _index("requests", "status", ["status", "created"])
+    _index("requests", "expires", ["status", "expires"])
+    _create(
+        "announcements", {"thread": Text, "request_id": Text}, {"attempts": Integer}, {"retry_at": Double}
+    )
     _create("blobs", {"thread": Text, "hash": Text}, {"body": LargeBinary}, {"base": Text})
     _create(
         "checkpoints",

@@ -5,13 +5,15 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
 from toolweave.common.errors import ToolweaveError
 from toolweave.tools.calls import read_calls
-from toolweave.tools.values import raw_text
+from toolweave.tools.limits import Limits
+from toolweave.tools.values import InvalidArguments, parse_arguments, raw_text, to_json
 
 __all__ = ["ScriptError", "ScriptedModel", "call", "route"]
 
@@ -104,7 +106,7 @@ class ScriptedModel(BaseChatModel):
 
 def _message(text: str, calls: Sequence[Any], number: int) -> AIMessage:
     """Arguments given as text are sent as they are, so a script can hold broken JSON."""
-    raw = [
+    raw: list[Any] = [
         {"id": made.id or f"call_{number}_{position}", "type": "function"}
         | {
             "function": {
@@ -116,7 +118,18 @@ def _message(text: str, calls: Sequence[Any], number: int) -> AIMessage:
         }
         for position, made in enumerate(read_calls(calls))
     ]
-    return AIMessage(text, additional_kwargs={"tool_calls": raw} if raw else {})
+    reply = AIMessage(text, tool_calls=[])
+    reply.additional_kwargs = {"tool_calls": raw} if raw else {}
+    for made in raw:  # for graphs of the user's own, which read the parsed lists
+        about: Any = {"id": made["id"], "name": made["function"]["name"]}
+        try:
+            arguments = to_json(parse_arguments(made["function"]["arguments"], Limits()))
+            reply.tool_calls.append(tool_call(args=arguments, **about))
+        except InvalidArguments as error:
+            reply.invalid_tool_calls.append(
+                invalid_tool_call(args=made["function"]["arguments"], error=str(error), **about)
+            )
+    return reply
 
 
 def _replayed(turn: Mapping[str, Any]) -> AIMessage:

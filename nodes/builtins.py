@@ -1,7 +1,6 @@
 """The tools that a group adds to the user's when they are needed."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, create_model
@@ -11,6 +10,7 @@ from ..tools.context import ToolContext
 from ..tools.parameters import ModelParameters
 from ..tools.tool import Tool, as_tool
 from .pipeline import page
+from .site import Site
 from .skills import Host
 
 
@@ -38,14 +38,15 @@ async def hand_back(remaining: str) -> str:
     return f"Handed back. Still to be done: {remaining}"
 
 
-def search_tools(search: Callable[[str], list[Tool]]) -> Tool:
-    async def search_tools(query: str) -> list[dict[str, str]]:
+def search_tools(search: Callable[[Site, str], Awaitable[list[Tool]]]) -> Tool:
+    async def search_tools(query: str, ctx: ToolContext) -> list[dict[str, str]]:
         """Find more tools, when none of those offered fits. The tools found can be called in the next turn.
 
         Args:
             query: What the tool should do, in a few words.
         """
-        found = await asyncio.to_thread(search, query)
+        assert isinstance(ctx.host, Host)
+        found = await search(ctx.host.site, query)
         return [{"name": tool.name, "description": tool.description[:200]} for tool in found]
 
     return as_tool(search_tools)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ..state.entries import Entry
@@ -39,7 +39,7 @@ class Catalog:
         self.pager = self._builtin(builtins.read_result)
         self.hand_back = self._builtin(builtins.hand_back)
         self.search = self._builtin(
-            builtins.search_tools(lambda query: self.index.search(query, _FOUND_BY_A_SEARCH))
+            builtins.search_tools(partial(self.find, count=_FOUND_BY_A_SEARCH, fill=False))
         )
         self.final = final and self._builtin(final)
         self.offer = lru_cache(maxsize=64)(self._offer)
@@ -60,6 +60,11 @@ class Catalog:
         from ..tools.index import ToolIndex
 
         return ToolIndex(list(self.own), embeddings=self._embeddings)
+
+    async def find(self, site: Site, query: str, *, count: int, fill: bool) -> list[Tool]:
+        """The best of the tools that this user may be offered now."""
+        among = [tool.name for tool in self.own if _applies(tool, site)]
+        return await asyncio.to_thread(lambda: self.index.search(query, count, among=among, fill=fill))
 
     def _offer(self, names: tuple[str, ...]) -> Offer:
         return Offer(self.tools.only(names), strict=self._strict)
@@ -88,11 +93,10 @@ class Offering:
         """`used` and `answers` are the tools called, and what they said, earlier in the conversation."""
         catalog = self._catalog
         if catalog.searched:
-            hidden = sum(1 for tool in catalog.own if not _applies(tool, site))
-            found = await asyncio.to_thread(lambda: catalog.index.search(request, catalog.top_k + hidden))
+            found = await catalog.find(site, request, count=catalog.top_k, fill=True)
             self._used = {name for name in (*used, forced) if name in catalog.own.by_name}
             self._add([catalog.search.name, *(name for name in (*used, forced) if name in self._used)])
-            self._add([tool.name for tool in found if _applies(tool, site)][: catalog.top_k])
+            self._add(tool.name for tool in found)
         if any(answer.endswith(READ_ON) for answer in answers):
             self._add([catalog.pager.name])
 

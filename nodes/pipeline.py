@@ -4,6 +4,7 @@ known and offered → references filled → arguments valid → user permitted �
 journalled → run → result recorded.
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -119,14 +120,13 @@ def _arguments(call: Call, tool: Tool, entry: Entry, request: Request | None, fi
 def validate_again(tool: Tool, entry: Entry) -> Arguments:
     """The arguments that the call had before a pause, with the same defaults."""
     final = entry.data["arguments"]
-    try:
-        valid = tool.validate(final)
-        if _agree(final, valid.final):
-            return valid
-    except InvalidArguments:
-        pass
+    given = entry.data.get("given", final)
     # A validator that converts a value must see the original, or it converts twice.
-    return tool.validate(entry.data.get("given", final))
+    for candidate in (final | given, final):
+        with contextlib.suppress(InvalidArguments):
+            if _agree(final, (valid := tool.validate(candidate)).final):
+                return valid
+    return tool.validate(given)
 
 
 def _agree(before: dict[str, Any], now: dict[str, Any]) -> bool:

@@ -50,7 +50,7 @@ def updates_of(calls: Iterable[Entry]) -> Iterator[tuple[str, Any]]:
     """The state updates of the calls that succeeded."""
     for call in calls:
         if call.status == "done":
-            yield from call.data.get("updates", ())
+            yield from ((key, value) for key, value in call.data.get("updates", ()))
 
 
 def calls_in_order(turn: Entry, entries: Mapping[str, Entry]) -> list[Entry]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Table
 
+from ..common.errors import StorageError, describe
 from ..common.jsontext import digest, printable
 from . import tables
 from .database import Database
@@ -105,9 +106,12 @@ class Journal:
             self._timer = None
         if self._latest and not (self._changed or self._rows or action):
             return self._latest
-        entries = [self._row(entry) for entry in self._changed.values()]
+        try:
+            entries = [self._row(entry) for entry in self._changed.values()]
+        except Exception as error:  # it may be a timer that commits, and whoever waits must hear of it
+            entries, self.lease.failure = [], StorageError(f"The journal cannot be stored: {describe(error)}")
         rows, self._rows, self._changed = self._rows, {}, {}
-        rows[tables.journal] = [*entries]
+        rows[tables.journal] = list(entries)
         rows.setdefault(tables.blobs, []).extend(self.packer.take_blobs())
         self._latest = self.database.submit(action, rows=rows, origin=self.lease)
         return self._latest

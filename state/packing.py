@@ -8,6 +8,8 @@ The format is JSON in UTF-8, with lone surrogates passed through. An object with
     $o       an object of a declared class: the class's name, then its fields
     $c       a tuple, set or frozenset; a dict with unusual keys; a huge integer; or a Send
     $x       a date, Decimal, bytes or the like, in LangGraph's own format, in base64
+
+A larger blob is a Zstandard frame, whose first bytes cannot begin UTF-8.
 """
 
 import base64
@@ -16,11 +18,14 @@ import logging
 from functools import cache
 from typing import Any
 
+import zstandard
+
 from ..common.errors import UsageError
 from ..common.jsontext import dumps
 from .objects import Types, class_name, is_record, take_apart
 
 LONG_TEXT = 128
+_WORTH_COMPRESSING = 512
 _HUGE = 10**1000
 _log = logging.getLogger("toolweave")
 
@@ -87,7 +92,10 @@ class Packer:
             self._messages[id(value)] = (value, snapshot(value.__dict__), name)
 
     def store(self, body: bytes, base: str | None = None) -> str:
-        name = hashlib.sha256(base.encode() + body if base else body).hexdigest()[:32]
+        fingerprint = hashlib.sha256(base.encode() + body if base else body).digest()
+        name = base64.urlsafe_b64encode(fingerprint[:15]).decode()
+        if len(body) >= _WORTH_COMPRESSING:
+            body = zstandard.compress(body, 1)
         self._blobs.append({"thread": self.thread, "hash": name, "base": base, "body": body})
         return name
 

@@ -11,7 +11,7 @@ from .dialects import begin_write, lock
 
 VERSION_TABLE = "toolweave_version"
 _FOLDER = Path(__file__).parent / "migrations"
-_REVISIONS = sorted(path.name[:4] for path in _FOLDER.glob("[0-9]*.py"))
+REVISIONS = sorted(path.name[:4] for path in _FOLDER.glob("[0-9]*.py"))
 _alembic_in_use = threading.Lock()  # Alembic keeps its context in module globals
 
 
@@ -21,12 +21,12 @@ def is_current(connection: Connection) -> bool:
     if inspect(connection).has_table(VERSION_TABLE):
         version = connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
     connection.rollback()
-    if version is not None and version not in _REVISIONS:
+    if version is not None and version not in REVISIONS:
         raise StorageError(
             f"The database has stored format {version}, from a newer release of Toolweave; this one reads "
-            f"up to {_REVISIONS[-1]}. Upgrade Toolweave. The database was not changed."
+            f"up to {REVISIONS[-1]}. Upgrade Toolweave. The database was not changed."
         )
-    return version == _REVISIONS[-1]
+    return version == REVISIONS[-1]
 
 
 def upgrade(connection: Connection) -> None:

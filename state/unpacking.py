@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
+import zstandard
 from sqlalchemy import Connection, bindparam, select
 
 from ..common.errors import StorageError
@@ -15,7 +16,7 @@ from .packing import leaf_serializer
 from .tables import blobs
 
 # Quotes inside JSON strings are escaped, so no stored text can look like a reference.
-_REFERENCE = re.compile(rb'\{"\$([trl])":"([0-9a-f]{32})"\}')
+_REFERENCE = re.compile(rb'\{"\$([trl])":"([\w-]{20})"\}')
 _PER_QUERY = 5000
 _OF_THREAD = blobs.c.thread == bindparam("thread")
 _WANTED = blobs.c.hash.in_(bindparam("hashes", expanding=True))
@@ -33,6 +34,10 @@ def _message_classes() -> dict[str, Any]:
     )
     typed = (kind for kind in kinds if isinstance(kind, type) and hasattr(kind, "model_fields"))
     return {kind.model_fields["type"].default: kind for kind in typed}
+
+
+def _inflated(body: bytes) -> bytes:
+    return zstandard.decompress(body) if body.startswith(zstandard.FRAME_HEADER) else body
 
 
 def _parse(body: bytes) -> Any:
@@ -71,7 +76,7 @@ class Unpacker:
             rows = connection.execute(
                 query, {"thread": self.thread, "hashes": names[start : start + _PER_QUERY]}
             )
-            self.blobs.update((name, (base, body)) for name, base, body in rows)
+            self.blobs.update((name, (base, _inflated(body))) for name, base, body in rows)
 
     def _blob(self, name: str) -> tuple[str | None, bytes]:
         if name not in self.blobs:

@@ -82,16 +82,23 @@ class _LeanSchema(GenerateJsonSchema):
         number = super().decimal_schema(schema).get("anyOf", [{"type": "number"}])[0]
         return {**number, DECIMAL: True}
 
-    def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        generated = super().generate_inner(schema)
-        target = self.resolve_ref_schema(generated) if self._is_defined(generated) else generated
-        if "properties" in target:
-            target.pop("title", None)
-            target.setdefault("additionalProperties", False)
-        return generated
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return _closed(super().model_schema(schema))
 
-    def _is_defined(self, schema: JsonSchemaValue) -> bool:
-        return str(schema.get("$ref", "")).rpartition("/")[2] in self.definitions
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
+        return _closed(super().typed_dict_schema(schema))
+
+
+def _closed(schema: JsonSchemaValue) -> JsonSchemaValue:
+    schema.pop("title", None)
+    return (
+        {**schema, "additionalProperties": False}
+        if "properties" in schema and "additionalProperties" not in schema
+        else schema
+    )
 
 
 class ModelParameters(Parameters):

@@ -1,0 +1,185 @@
+"""Real processes, real signals and an outside ledger."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from crashes import Ledger, build, faults, finish, live, operate, processes, shorten_leases, spawn
+from support import statuses, until
+
+from toolweave import AlreadyDecided, RunBusy, Store, Workflow, tool
+from toolweave.testing import ScriptedModel, call
+
+
+@pytest.mark.timeout(400)
+def test_a_kill_before_and_after_every_commit_and_effect_repeats_and_loses_nothing(db, tmp_path):
+    for point in itertools.count():
+        run_id = f"run-{point}"
+        exit_code = finish(spawn(live, db, tmp_path, run_id, kill_at=point))
+        ledger, doubts = Ledger(tmp_path / f"{run_id}.effects"), Ledger(tmp_path / "doubts")
+        operate(build(db, ledger), ledger, doubts, run_id)
+        assert faults(db, tmp_path, run_id) == [], f"killed at point {point}"
+        if exit_code == 0:
+            break
+        assert exit_code == -signal.SIGKILL
+    assert point > 40
+    for effect in ("pay o-1", "pack", "book", "mail"):
+        assert {f"{effect}: settled", f"{effect}: retried"} <= set(doubts.lines())
+
+
+def writing(db, ledger, *numbers, during=lambda number: None, **options):
+    def write(number: int):
+        during(number)
+        ledger.add(f"write {number}")
+
+    model = ScriptedModel(
+        lambda messages: "done" if messages[-1].type == "tool" else [call(write, number=n) for n in numbers]
+    )
+    return Workflow("w", model=model, tools=[tool(write, **options)], db=db)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "ledger")
+
+
+def die_in_a_write(db, ledger):
+    writing(db, ledger, 1, during=lambda _: os.kill(os.getpid(), signal.SIGKILL)).run("go", run_id="r")
+
+
+def test_on_sqlite_a_dead_owner_is_noticed_at_once(sqlite_db, ledger):
+    finish(spawn(die_in_a_write, sqlite_db, ledger))
+    assert [run.id for run in Store(sqlite_db).runs(status="interrupted")] == ["r"]
+    assert [request.kind for request in Store(sqlite_db).cancel("r").pending] == ["unknown"]
+
+
+@pytest.mark.parametrize("options", [{"idempotent": True}, {"reconcile": lambda: None}])
+def test_after_a_crash_a_write_that_can_be_repeated_safely_needs_nobody(sqlite_db, ledger, options):
+    finish(spawn(die_in_a_write, sqlite_db, ledger))
+    assert (writing(sqlite_db, ledger, 1, **options).resume("r").status, ledger.lines()) == (
+        "done",
+        ["write 1"],
+    )
+
+
+def decide_and_resume(db, ledger, start, name):
+    flow = writing(db, ledger, 1, approval=True, during=lambda _: time.sleep(0.2))
+    (request,) = flow.get("r").pending
+    start.wait()
+    with contextlib.suppress(AlreadyDecided):
+        request.approve(by=name)
+        ledger.add("decided")
+    with contextlib.suppress(RunBusy):
+        flow.resume("r")
+
+
+def test_eight_processes_make_one_decision_and_one_payment(db, ledger):
+    writing(db, ledger, 1, approval=True).run("go", run_id="r")
+    start = processes.Barrier(8)
+    racers = [spawn(decide_and_resume, db, ledger, start, f"clerk {n}") for n in range(8)]
+    assert [finish(racer) for racer in racers] == [0] * 8
+    assert (sorted(ledger.lines()), Store(db).get("r").status) == (["decided", "write 1"], "done")
+
+
+def freeze_in_a_write(db, ledger):
+    shorten_leases(3)
+    flow = writing(db, ledger, 1, 2, during=lambda n: n == 1 and os.kill(os.getpid(), signal.SIGSTOP))
+    try:
+        flow.run("go", run_id="r")
+    except RunBusy:
+        ledger.add("fenced")
+
+
+def test_an_owner_that_was_frozen_and_replaced_starts_nothing(db, ledger):
+    frozen = spawn(freeze_in_a_write, db, ledger)
+    until(lambda: Store(db).runs(status="interrupted"))
+    flow = writing(db, ledger, 1, 2)
+    flow.resume("r").pending[0].settle(by="ada")
+    assert flow.resume("r").status == "done"
+    os.kill(frozen.pid, signal.SIGCONT)
+    assert finish(frozen) == 0
+    assert (ledger.lines(), flow.get("r").status) == (["write 2", "write 1", "fenced"], "done")
+
+
+def be_signalled(db, ledger, number, blocking):
+    def during(_):
+        os.kill(os.getpid(), number)
+        time.sleep(0.3)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    flow = writing(db, ledger, 1, 2, during=during)
+    with contextlib.suppress(KeyboardInterrupt):
+        flow.run("go", run_id="r") if blocking else asyncio.run(flow.arun("go", run_id="r"))
+        ledger.add("went on")
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGINT, 0), (signal.SIGTERM, -signal.SIGTERM)])
+def test_a_signal_lets_the_started_write_finish(sqlite_db, ledger, number, exit_code, blocking):
+    assert finish(spawn(be_signalled, sqlite_db, ledger, number, blocking)) == exit_code
+    flow = writing(sqlite_db, ledger, 1, 2)
+    assert (flow.get("r").status, ledger.lines()) == ("interrupted", ["write 1"])
+    assert (flow.resume("r").status, ledger.lines()) == ("done", ["write 1", "write 2"])
+
+
+def wait_to_be_cancelled(db, ledger):
+    def during(_):
+        ledger.add("began")
+        until(lambda: "cancel sent" in ledger.lines())
+
+    ledger.add(writing(db, ledger, 1, 2, during=during).run("go", run_id="r").status)
+
+
+def test_a_cancel_from_another_process_stops_the_next_write(db, ledger, monkeypatch):
+    monkeypatch.setattr("toolweave.state.tenure._CANCEL_PATIENCE", 0.1)
+    owner = spawn(wait_to_be_cancelled, db, ledger)
+    until(ledger.lines)
+    assert Store(db).cancel("r").status == "running"
+    ledger.add("cancel sent")
+    assert (finish(owner), ledger.lines()[2:]) == (0, ["write 1", "cancelled"])
+
+
+def run_fifty(db, ledger, start):
+    start.wait()
+    flow = writing(db, ledger, 1, 2)
+    assert [flow.run("go").error for _ in range(50)] == [None] * 50
+
+
+def test_eight_processes_start_on_one_new_database_and_share_it(db, ledger):
+    start = processes.Barrier(8)
+    assert [finish(process) for process in [spawn(run_fifty, db, ledger, start) for _ in range(8)]] == [0] * 8
+    assert (len(Store(db).runs(status="done")), ledger.counts()) == (400, {"write 1": 400, "write 2": 400})
+
+
+def fill_the_disk(db, ledger):
+    def during(_):
+        size = Path(db.removeprefix("sqlite:///") + "-wal").stat().st_size
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    run = writing(db, ledger, 1, 2, during=during).run("go", run_id="r")
+    ledger.add(f"{run.status}: {run.error.partition(' sqlite')[0]}")
+
+
+def test_when_a_commit_fails_no_further_write_starts_and_the_run_resumes_later(sqlite_db, ledger):
+    assert finish(spawn(fill_the_disk, sqlite_db, ledger)) == 0
+    assert ledger.lines() == ["write 1", "interrupted: Cannot use the database"]
+    flow = writing(sqlite_db, ledger, 1, 2)
+    flow.resume("r").pending[0].settle(by="ada")
+    assert (statuses(flow.resume("r")), ledger.lines()[2:]) == (["done", "done"], ["write 2"])
+
+
+def call_at_a_limited_rate(db, ledger, start):
+    start.wait()
+    writing(db, ledger, *range(4), rate_limit="5/hour", readonly=True).run("go")
+
+
+def test_two_processes_together_stay_within_one_rate_limit(db, ledger):
+    start = processes.Barrier(2)
+    assert [finish(p) for p in [spawn(call_at_a_limited_rate, db, ledger, start) for _ in range(2)]] == [0, 0]
+    assert len(ledger.lines()) == 5

@@ -1,7 +1,10 @@
 """Toolweave runs a model's tool calls in the right order, and never repeats a side effect."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from toolweave.common.display import Displayed
 from toolweave.common.errors import (
     AlreadyDecided,
     CallFailed,
@@ -55,6 +58,14 @@ __all__ = [
     "analyze",
     "tool",
 ]
+
+
+def _view(name: str) -> Callable[[Any], Any]:
+    """The views are imported when something is first drawn."""
+    return lambda subject: getattr(import_module("toolweave.views"), name)(subject)
+
+
+Displayed.render, Displayed.render_page, Displayed.render_chart = map(_view, ("html", "page", "chart"))
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_names(

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from toolweave.server import Webhook
 
 Targets = Annotated[
-    list[str], typer.Argument(metavar="WORKFLOWS...", help="Files or modules, such as app.py or app:flow.")
+    list[str] | None,
+    typer.Argument(
+        metavar="WORKFLOWS...",
+        help="Files or modules, such as app.py or app:flow. By default, those in pyproject.toml.",
+    ),
 ]
 Db = Annotated[str | None, typer.Option(help="A database URL. By default $TOOLWEAVE_DB, else .toolweave/.")]
 Concurrency = Annotated[int, typer.Option(min=1, help="Runs of each workflow that a worker drives at once.")]
@@ -33,7 +37,7 @@ WebhookUrl = Annotated[
 
 
 def serve(
-    workflows: Targets,
+    workflows: Targets = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Put TLS before any other.")
@@ -71,7 +75,7 @@ def serve(
 
 
 def worker(
-    workflows: Targets,
+    workflows: Targets = None,
     db: Db = None,
     concurrency: Concurrency = 16,
     adopt: Adopt = False,
@@ -92,12 +96,12 @@ def worker(
         typer.echo("Stopping once the started writes have finished. Ctrl-C stops at once.")
 
 
-def _prepare(targets: list[str], db: str | None) -> list["Workflow"]:
+def _prepare(targets: list[str] | None, db: str | None) -> list["Workflow"]:
     from toolweave.loading import load_workflows
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("toolweave.server").setLevel(logging.INFO)
-    return list(load_workflows(targets, db=db).values())
+    return list(load_workflows(targets or [], db=db).values())
 
 
 def _webhook(url: str | None) -> "Webhook | None":

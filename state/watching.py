@@ -1,0 +1,53 @@
+"""Reads for those who follow runs that other processes drive."""
+
+from typing import Any
+
+from sqlalchemy import func, select
+
+from ..common.masking import Masker
+from .database import Database
+from .entries import read_entries
+from .requests import Request, is_pending, read_requests
+from .run import Run
+from .tables import journal, requests, runs
+from .unpacking import Unpacker
+
+
+def fingerprint(run: Run) -> tuple[Any, ...]:
+    """Differs once the run has moved on, at far less cost than reading its journal."""
+    entries = select(func.count(), func.count(journal.c.ended), func.sum(func.length(journal.c.data)))
+    queries = [
+        entries.where(journal.c.thread == run.thread, journal.c.run_id == run.id),
+        select(func.count(), func.count().filter(is_pending())).where(requests.c.thread == run.thread),
+    ]
+    counts = run.database.read(lambda connection: [tuple(connection.execute(q).one()) for q in queries])
+    return run.status, run.updated, *counts
+
+
+def masker_of_thread(run: Run) -> Masker:
+    """A conversation holds the earlier runs' messages, and so their secrets too."""
+    calls = run.database.read(
+        lambda connection: read_entries(connection, Unpacker(run.thread), journal.c.kind == "call")
+    )
+    return Masker(secret for call in calls for secret in call.data.get("secrets", ()))
+
+
+def pending_page(
+    database: Database, *, user: str | None, workflow: str | None, after: float | None, limit: int
+) -> list[Request]:
+    """Waiting requests, oldest first."""
+    of_run = select(runs.c.id).where(runs.c.id == requests.c.run_id)
+    for column, value in ((runs.c.user_id, user), (runs.c.workflow, workflow)):
+        of_run = of_run if value is None else of_run.where(column == value)
+    later = [] if after is None else [requests.c.created > after]
+    return database.read(
+        lambda connection: read_requests(
+            database, connection, is_pending(), of_run.exists(), *later, limit=limit
+        )
+    )
+
+
+def ping(database: Database) -> None:
+    """Raises at once where other reads would wait for the database to come back."""
+    with database.engine.connect() as connection:
+        connection.execute(select(runs.c.id).limit(1))

@@ -4,15 +4,16 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
-from ..common.errors import ModelUnavailable, RunFailure, UsageError, describe
+from ..common.errors import ModelUnavailable, RunFailure, ToolweaveError, describe
 from ..state.entries import Entry
 from .events import ModelRetried, Text
 from .models.adapter import Adapter
 from .models.prompt import Prompt
 from .models.protocols import Protocol
 from .models.reply import Reply, Watch
-from .models.retries import rejected_call, wait_before_retry
+from .models.retries import rejected_call, remedy, wait_before_retry
 from .models.transcript import estimate_tokens, within
 from .scheduler import Turn
 from .site import Site
@@ -51,23 +52,21 @@ class Model:
             )
         faults = []
         for adapter in self._adapters:
-            failures, wait = 0, 0.0
-            while True:
+            for failures in count(1):
                 try:
                     return await self._ask_once(site, adapter, prompt, position, fault_in)
-                except UsageError:
-                    raise
+                except ToolweaveError:
+                    raise  # a misuse, or a failure of our own: no other model would fare better
                 except Exception as error:
-                    failures += 1
-                    fault = describe(error)
-                    if (pause := wait_before_retry(adapter, error, failures)) is None:
-                        faults.append(f"{adapter.name}: {fault}")
-                    wait = pause or 0.0
-                session.emit(ModelRetried(session.run_id, site.node, fault))
-                if pause is None:
+                    fault, advice = session.mask(describe(error)), remedy(error)
+                    wait = wait_before_retry(adapter, error, failures)
+                if wait is not None or adapter is not self._adapters[-1]:
+                    session.emit(ModelRetried(session.run_id, site.node, fault))
+                if wait is None:
+                    faults.append(f"{adapter.name}: {fault}")
                     break
                 await asyncio.sleep(wait)
-        raise ModelUnavailable(f"The model gave no reply ({'; '.join(faults)}). Resume the run to try again.")
+        raise ModelUnavailable(f"The model gave no reply ({'; '.join(faults)}). {advice}")
 
     async def _ask_once(
         self,
@@ -83,7 +82,7 @@ class Model:
         exchanges = prompt.exchanges
         if window := site.limits.context_tokens or adapter.window:
             room = int(window * _SHARE_FOR_THE_PROMPT) - prompt.offer.tokens - estimate_tokens(prompt.system)
-            exchanges = within(exchanges, room)
+            exchanges = within(exchanges, room, first_turn=position == 0)
             if len(exchanges) < len(prompt.exchanges):
                 entry.data["left_out"] = len(prompt.exchanges) - len(exchanges)
         prompt = replace(prompt, exchanges=exchanges, reply_id=entry.key, callbacks=site.callbacks)
@@ -110,6 +109,7 @@ class Model:
             reply = Reply(rejection=rejection)
         reply.origin = adapter.origin
         self._protocol.read(reply, tools)
+        reply.reopen_last_call()
         calls = reply.journalled_calls()
         tokens = reply.tokens or (
             sum(exchange.tokens for exchange in exchanges) + prompt.offer.tokens,

@@ -88,6 +88,9 @@ class Endpoint:
     request that returns one of these.
     """
 
+    complaint = staticmethod(complaint)
+    history = "messages"
+
     def __init__(self, script=()):
         self.script, self.requests, self.complaints = script, [], []
         endpoint = self
@@ -98,7 +101,7 @@ class Endpoint:
 
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-                request["headers"] = dict(self.headers)
+                request |= {"headers": dict(self.headers), "path": self.path}
                 endpoint._respond(self, request)
 
             def log_message(self, *_):
@@ -130,7 +133,7 @@ class Endpoint:
         return found
 
     def _answer(self, request):
-        if fault := complaint(request):
+        if fault := self.complaint(request):
             self.complaints.append(fault)
             return Answer(status=400, error={"message": fault})
         self.requests.append(request)
@@ -144,7 +147,7 @@ class Endpoint:
             calls = [
                 call if "function" in call else wire_call(call["name"], call["arguments"]) for call in item
             ]
-            ids = (f"call_{len(request['messages'])}_{position}" for position in range(len(calls)))
+            ids = (f"call_{len(request[self.history])}_{position}" for position in range(len(calls)))
             calls = [
                 {**c, "id": made if c["id"] is None else c["id"]} for c, made in zip(calls, ids, strict=True)
             ]

@@ -15,14 +15,16 @@ class _Partial:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: Any = None
-    open_braces: int = 0
+    next_name: str = ""
+    """A name that came after the arguments had closed: a repeat, or the start of another call."""
 
     @property
     def complete(self) -> bool:
-        if not self.pieces or self.open_braces > 0:
+        if not (self.pieces and self.pieces[-1].rstrip().endswith("}")):
             return False
+        self.pieces = ["".join(self.pieces)]
         try:
-            return isinstance(json.loads("".join(self.pieces)), dict)
+            return isinstance(json.loads(self.pieces[0]), dict)
         except (ValueError, RecursionError):
             return False
 
@@ -42,9 +44,13 @@ class CallAssembler:
         self, index: int | None, call_id: str | None, name: str | None, arguments: Any, extra: Any = None
     ) -> None:
         text = "" if arguments is None else as_raw(arguments)
+        if (current := self._by_index.get(index)) and text.lstrip().startswith("{"):
+            name = name or current.next_name
         partial = self._continued(index, call_id or "", name or "", text)
         if partial is None:
             self._partials.append(partial := _Partial())
+        elif name and partial.complete:
+            partial.next_name = name
         self._by_index[index] = partial
         if call_id and not partial.id:
             partial.id, self._by_id[call_id] = call_id, partial
@@ -52,7 +58,6 @@ class CallAssembler:
             partial.name = name if name.startswith(partial.name) else partial.name + name
         if text:
             partial.pieces.append(text)
-            partial.open_braces += text.count("{") - text.count("}")
         partial.extra = extra or partial.extra
         while (
             self._announced < len(self._partials)

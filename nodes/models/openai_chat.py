@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import AsyncIterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import openai
 from langchain_core.callbacks import AsyncCallbackManager
@@ -22,6 +21,7 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables.config import merge_configs
 from langchain_openai import ChatOpenAI
 
 from ...common.jsontext import dumps
@@ -32,6 +32,7 @@ from .deltas import CallAssembler
 from .prompt import Prompt
 from .protocols import Protocol
 from .reply import CALL_EXTRAS, CUT_OFF, BrokenStream, Reply, Watch
+from .wrappers import Wrapping
 
 _SENT_BACK = ("reasoning_content", "reasoning", "reasoning_details")
 _RESPONSES_SETTINGS = {
@@ -44,25 +45,24 @@ _RESPONSES_SETTINGS = {
 }
 # LangChain sends some models to the Responses API by their name; it is left to decide for all such.
 _RESPONSES_NAMES = re.compile(r"codex|^gpt-5[.\d]*-(pro|sol)|^gpt-([6-9]|\d\d+[-.](?!turbo))")
+_SIGNS_CALLS = re.compile(r"gemini-[3-9]")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_REASONS_BEFORE_CALLS = re.compile(r"deepseek-(chat|reasoner|flash|v\d)")
 _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 
 
-def serves(model: Any) -> bool:
+def serves(model: Any, wrapping: Wrapping) -> bool:
     """Subclasses, caches and the Responses API have behaviour of their own, which LangChain must supply."""
     if type(model) is not ChatOpenAI or not isinstance(model.root_async_client, openai.AsyncOpenAI):
         return False
-    if (
-        model.cache
-        or (model.cache is None and get_llm_cache())
-        or {"response_format", "tools"} & set(model.model_kwargs)
-    ):
+    settings = {*model.asdict(), *wrapping.settings}
+    cached = model.cache or (model.cache is None and get_llm_cache())
+    if cached or wrapping.hosted_tools or {"response_format", "tools"} & settings:
         return False
     if model.use_responses_api is not None:
         return not model.use_responses_api
     by_setting = model.use_previous_response_id or model.output_version == "responses/v1"
-    return not (
-        by_setting or _RESPONSES_SETTINGS & set(model.asdict()) or _RESPONSES_NAMES.search(model.model_name)
-    )
+    return not (by_setting or _RESPONSES_SETTINGS & settings or _RESPONSES_NAMES.search(model.model_name))
 
 
 def _wire(value: Any) -> bytes:
@@ -96,63 +96,67 @@ def _message(message: BaseMessage) -> dict[str, Any]:
 
 
 class OpenAIChat(Adapter):
-    def __init__(self, model: ChatOpenAI, retries: int | None = None) -> None:
-        super().__init__(model, model.max_retries if retries is None else retries)
-        self.client_retries = False
-        settings = {k: v for k, v in model.asdict().items() if k not in ("_type", "model_name", "stream")}
+    def __init__(self, model: ChatOpenAI, wrapping: Wrapping) -> None:
+        super().__init__(model, wrapping)
+        given = model.asdict() | wrapping.settings
+        settings = {k: v for k, v in given.items() if k not in ("_type", "model_name", "stream")}
+        if "max_tokens" in settings:  # as ChatOpenAI does
+            settings["max_completion_tokens"] = settings.pop("max_tokens")
         self._options: Any = {ours: settings.pop(k) for k, ours in _REQUEST_OPTIONS.items() if k in settings}
-        self._settings = {**settings, **(settings.pop("extra_body", None) or {})}
-        self._settings.pop("extra_body", None)
+        extra_body = settings.pop("extra_body", None)
+        self._settings = settings | (extra_body or {})
         self._system_role = "developer" if re.match(r"o\d", model.model_name) else "system"
-        self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = WeakKeyDictionary()
 
-    def _client(self) -> openai.AsyncOpenAI:
-        """Connections belong to the loop that opened them, and blocking calls use another than async ones."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            for closed in [other for other in self._clients if other.is_closed()]:
-                del self._clients[closed]
-            http_client = self.model.http_async_client or openai.DefaultAsyncHttpxClient()
-            self._clients[loop] = self.model.root_async_client.with_options(
-                max_retries=0, http_client=http_client
-            )
-        return self._clients[loop]
+    def _encode(self, message: BaseMessage) -> dict[str, Any]:
+        """Calls that another model made get a stand-in for the field that this one demands of its own."""
+        wire = _message(message)
+        if calls := wire.get("tool_calls"):
+            if _SIGNS_CALLS.search(self.name):
+                calls[0].setdefault("extra_content", _UNSIGNED)
+            if _REASONS_BEFORE_CALLS.match(self.name):
+                wire.setdefault("reasoning_content", "")
+        return wire
 
     def _body(self, prompt: Prompt, protocol: Protocol, stream: bool) -> bytes:
-        key = (self, protocol, prompt.choice, stream)
-        if key not in prompt.offer.converted:
+        heads, key = prompt.offer.converted.setdefault(self, {}), (protocol, prompt.choice, stream)
+        if key not in heads:
             fields = self._settings | protocol.options(prompt) | {"stream": stream}
             if stream and self.model.stream_usage:
-                fields["stream_options"] = {"include_usage": True}
+                fields.setdefault("stream_options", {"include_usage": True})
             if "tools" not in fields:
                 fields.pop("parallel_tool_calls", None)  # OpenAI rejects it without tools
-            prompt.offer.converted[key] = _wire(fields)[:-1] + b',"messages":['
+            heads[key] = _wire(fields)[:-1] + b',"messages":['
         system = protocol.system(prompt)
         parts = [_wire({"role": self._system_role, "content": system})] if system else []
-        for exchange in prompt.exchanges:
+        for exchange in self.exchanges(prompt):
             if (wire := exchange.converted.get(self.origin)) is None:
                 messages = self.outgoing(exchange, protocol, prompt.offer.tools)
-                wire = exchange.converted[self.origin] = _wire([_message(message) for message in messages])[
-                    1:-1
-                ]
+                wire = exchange.converted[self.origin] = _wire(list(map(self._encode, messages)))[1:-1]
             parts.append(wire)
-        return b"".join([prompt.offer.converted[key], b",".join(parts), b"]}"])
+        return b"".join([heads[key], b",".join(parts), b"]}"])
 
     async def ask(self, prompt: Prompt, protocol: Protocol, watch: Watch) -> Reply:
         model = self.model
         if model.rate_limiter:
             await model.rate_limiter.aacquire()
-        if not (prompt.callbacks or model.callbacks):
+        if not (prompt.callbacks or model.callbacks or self.wrapping.config):
             return await self._request(prompt, protocol, watch, None)
         about = {"ls_provider": "openai", "ls_model_name": self.name, "ls_model_type": "chat"}
+        config = merge_configs({"callbacks": prompt.callbacks, "metadata": about}, self.wrapping.config)
         manager = AsyncCallbackManager.configure(
-            prompt.callbacks, model.callbacks, model.verbose, None, model.tags, about, model.metadata
+            config.get("callbacks"),
+            model.callbacks,
+            model.verbose,
+            config.get("tags"),
+            model.tags,
+            config["metadata"],
+            model.metadata,
         )
         (run,) = await manager.on_chat_model_start(
             {"name": model.get_name(), "id": model.lc_id()},
             [self.messages(prompt, protocol)],
-            invocation_params=model.asdict() | protocol.options(prompt),
-            name=model.get_name(),
+            invocation_params=model.asdict() | self.wrapping.settings | protocol.options(prompt),
+            name=config.get("run_name") or model.get_name(),
         )
         try:
             reply = await self._request(prompt, protocol, watch, run)
@@ -167,7 +171,7 @@ class OpenAIChat(Adapter):
 
     async def _request(self, prompt: Prompt, protocol: Protocol, watch: Watch, run: Any) -> Reply:
         stream = self.streams(prompt, watch)
-        answer: Any = await self._client().post(
+        answer: Any = await self.connections.model().root_async_client.post(
             "/chat/completions",
             content=self._body(prompt, protocol, stream),
             cast_to=bytes,
@@ -216,13 +220,13 @@ class _Reading:
     def _read(self, body: bytes, field: str) -> tuple[dict[str, Any], str]:
         try:
             data = json.loads(body)
-        except ValueError:
-            raise BrokenStream(f"the server's answer is not JSON: {body[:80]!r}") from None
+        except (ValueError, RecursionError):
+            data = None
+        if not isinstance(data, dict):
+            raise BrokenStream(f"the server's answer is not a JSON object: {body[:80]!r}")
         reply = self._reply
         if error := data.get("error"):
-            fault = BrokenStream(f"the server reported: {error}")
-            fault.body = error  # type: ignore[attr-defined]
-            raise fault
+            raise BrokenStream(f"the server reported: {error}", error)
         if data.get("model"):
             reply.metadata["model_name"] = data["model"]
         if usage := data.get("usage"):

@@ -52,7 +52,9 @@ class Functions(Protocol):
     def options(self, prompt: Prompt) -> dict[str, Any]:
         if not prompt.offer.functions:
             return {}
-        options: dict[str, Any] = {"functions": prompt.offer.functions}
+        options: dict[str, Any] = {
+            "functions": [{k: v for k, v in f.items() if k != "strict"} for f in prompt.offer.functions]
+        }
         if prompt.choice not in ("auto", "required"):  # this older form has no `required`
             options["function_call"] = "none" if prompt.choice == "none" else {"name": prompt.choice}
         return options
@@ -84,10 +86,13 @@ class _Prompted(Protocol):
         return {}
 
 
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_CALL_START = re.compile(r'\{\s*"(?:name|tool|function|arguments|parameters|args)"\s*:')
+# Only at the start: the same tags inside an argument are the argument's.
+# Some chat templates open the tag themselves.
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A.*?^</think>$", re.DOTALL | re.M)
+_NEXT = re.compile(r'\{\s*"|<tool_response>|<tool_call>(?!\s*(?:```\w*\s*)?(?:\[\s*)?\{\s*")')
 _NAME = re.compile(r"""["'](?:name|tool)["']\s*:\s*["']([^"']*)""")
-_CALL_FRAME = re.compile(r'<tool_call>|```|\{\s*"(?:tool_)?calls"|\[\s*\Z')
+_BARE = {"name", "tool", "function", "type", "arguments"}
+_CALL_FRAME = re.compile(r"<tool_call>|```|\[\s*\Z")
 
 
 def calls_in_text(text: str, tools: Toolset) -> tuple[str, list[RawCall]]:
@@ -95,37 +100,40 @@ def calls_in_text(text: str, tools: Toolset) -> tuple[str, list[RawCall]]:
     text = _THINKING.sub("", text)
     calls: list[RawCall] = []
     place, prose = 0, text
-    while found := _CALL_START.search(text, place):
+    while found := _NEXT.search(text, place):
+        if found[0] == "<tool_response>":
+            break  # the model made the result up, and so whatever it builds on that
+        tagged = found[0] == "<tool_call>" or text[place : found.start()].rstrip().endswith("<tool_call>")
         try:
             value, place = STRICT_JSON.raw_decode(text, found.start())
-            call = _as_call(value, tools)
+            made = _as_calls(value, tools)
         except (ValueError, RecursionError):
             # What is nested in a broken call must not be taken for a call of its own.
             place = end if (end := text.find("<tool_call>", found.end())) >= 0 else len(text)
-            call = _broken(text[found.start() : place], tools)
-        if call:
+            made = _broken(text[found.start() : place], tools)
+        if made := made or ([RawCall("", text[found.start() : place])] if tagged else []):
             prose = prose if calls else text[: found.start()]
-            calls.append(call)
-    if not calls and "<tool_call>" in text:
-        prose, _, rest = text.partition("<tool_call>")
-        calls = [_broken(rest, tools) or RawCall("", rest)]
+            calls += made
     return (_CALL_FRAME.split(prose)[0] if calls else prose).strip(), calls
 
 
-def _as_call(value: dict[str, Any], tools: Toolset) -> RawCall | None:
-    call = (
-        read_calls([{"name": value.get("tool"), **value}])[0]
-        if isinstance(value.get("function", {}), dict)
-        else None
-    )
-    if call and call.name and (call.arguments is not None or (len(value) <= 2 and tools.find(call.name))):
-        return RawCall(call.name, call.arguments)
-    return None
+def _as_calls(value: Any, tools: Toolset) -> list[RawCall]:
+    if not isinstance(value, dict):
+        return []
+    if isinstance(listed := value.get("tool_calls") or value.get("calls"), list):
+        return [call for each in listed for call in _as_calls(each, tools)]
+    inner = value.get("function") or value.get("tool_call")
+    body = inner if isinstance(inner, dict) else {"name": inner or value.get("tool"), **value}
+    return [
+        RawCall(call.name, call.arguments)
+        for call in read_calls([body | {"function": None}])
+        if call.name and (call.arguments is not None or (body.keys() <= _BARE and tools.find(call.name)))
+    ]
 
 
-def _broken(text: str, tools: Toolset) -> RawCall | None:
+def _broken(text: str, tools: Toolset) -> list[RawCall]:
     name = _NAME.search(text)
-    return RawCall(name[1], text) if name and (tools.find(name[1]) or '"arguments"' in text) else None
+    return [RawCall(name[1], text)] if name and (tools.find(name[1]) or '"arguments"' in text) else []
 
 
 class Json(_Prompted):
@@ -176,7 +184,7 @@ class React(_Prompted):
         ]
 
     def read(self, reply: Reply, tools: Toolset) -> None:
-        if reply.calls:
+        if reply.calls or not tools:
             return
         text = _THINKING.sub("", reply.text)
         labels = list(_LABEL.finditer(text))

@@ -4,14 +4,12 @@ import os
 import sys
 from typing import Any
 
-from langchain_core.runnables import RunnableWithFallbacks
-
 from ...common.errors import UsageError, did_you_mean, listing
 from ...common.extras import require
 from .adapter import Adapter
+from .wrappers import Wrapping, unwrapped
 
 _PROVIDERS = ("openai", "openai-responses", "anthropic", "ollama")
-_RETRIES = 3
 
 
 def _key(variable: str, base_url: str | None) -> str:
@@ -34,7 +32,7 @@ def chat_model(name: str, *, base_url: str | None = None) -> Any:
         )
     if provider == "ollama":
         return require("langchain_ollama", "ollama").ChatOllama(model=model, base_url=base_url)
-    options: dict[str, Any] = {"model": model, "max_retries": 0, "streaming": True, "stream_usage": True}
+    options: dict[str, Any] = {"model": model, "streaming": True, "stream_usage": True}
     if provider == "anthropic":
         base_url = base_url or os.environ.get("ANTHROPIC_BASE_URL") or os.environ.get("ANTHROPIC_API_URL")
         kind, key = (
@@ -48,24 +46,26 @@ def chat_model(name: str, *, base_url: str | None = None) -> Any:
 
         options |= {"use_responses_api": True} if provider == "openai-responses" else {}
     options |= {"base_url": base_url} if base_url else {}
-    return kind(**options, api_key=key, metadata={"toolweave_retries": _RETRIES})
+    return kind(**options, api_key=key)
 
 
 def adapters_for(model: Any) -> list[Adapter]:
     """The model's adapter, then those of its fallbacks."""
-    if isinstance(model, list | tuple):
-        return [adapter for each in model for adapter in adapters_for(each)]
-    if isinstance(model, RunnableWithFallbacks):
-        return adapters_for([model.runnable, *model.fallbacks])
+    adapters = [_adapter(each, wrapping) for each, wrapping in unwrapped(model, Wrapping())]
+    if not adapters:
+        raise UsageError("`model` is an empty list. Give at least one model.")
+    return adapters
+
+
+def _adapter(model: Any, wrapping: Wrapping) -> Adapter:
     model = chat_model(model) if isinstance(model, str) else model
     if not hasattr(model, "ainvoke"):
         raise UsageError(
             f"`model` must be a LangChain chat model or 'provider:name', not a {type(model).__name__}."
         )
-    retries = (getattr(model, "metadata", None) or {}).get("toolweave_retries")
     if "langchain_openai" in sys.modules:  # else it is no ChatOpenAI, and the import takes a second
         from . import openai_chat
 
-        if openai_chat.serves(model):
-            return [openai_chat.OpenAIChat(model, retries)]
-    return [Adapter(model, retries)]
+        if openai_chat.serves(model, wrapping):
+            return openai_chat.OpenAIChat(model, wrapping)
+    return Adapter(model, wrapping)

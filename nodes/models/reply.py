@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from ...common.jsontext import dumps
 from ...tools.calls import RawCall, read_calls
 from ...tools.limits import Limits
 from ...tools.toolset import Toolset
@@ -38,13 +39,13 @@ class Reply:
 
     def message(self, key: str, tools: Toolset, limits: Limits, used_ids: set[str]) -> AIMessage:
         """All calls stand in `tool_calls`, in emitted order, each with an id of its own."""
-        calls, extras, intact = [], {}, set()
+        calls: list[Any] = []
+        extras = {}
         for raw in self.calls:
             call_id = raw.id if raw.id and raw.id not in used_ids else secrets.token_hex(5)[:9]
             used_ids.add(call_id)
             try:
                 arguments = to_json(parse_arguments(raw.arguments, limits))
-                intact.add(call_id)
             except InvalidArguments:
                 arguments = {}  # servers reject a history that holds broken JSON
             tool = tools.find(raw.name)
@@ -58,7 +59,7 @@ class Reply:
             )
             if raw.extra:
                 extras[call_id] = raw.extra
-        blocks = [block for block in self.blocks or () if not is_call_block(block) or _id_of(block) in intact]
+        blocks = _restated(self.blocks or [], calls, tools)
         usage = self.tokens and {
             "input_tokens": self.tokens[0],
             "output_tokens": self.tokens[1],
@@ -90,13 +91,49 @@ class Reply:
         self.ordered = bool(raw) or not (message.tool_calls and message.invalid_tool_calls)
         if not self.calls and (legacy := message.additional_kwargs.get("function_call")):
             self.calls = read_calls([legacy])
-        stated = message.response_metadata
-        reasons = [stated.get(name) for name in ("finish_reason", "stop_reason", "done_reason")]
-        reasons.append((stated.get("incomplete_details") or {}).get("reason"))
-        self.truncated = any(reason in CUT_OFF for reason in reasons)
+        self.truncated = any(reason in CUT_OFF for reason in finish_reasons(message))
+
+    def reopen_last_call(self) -> None:
+        """In a reply that was cut off, the last call is whole only if its raw text shows it.
+
+        Arguments that are empty may not have begun, and parsed ones may have been completed.
+        """
+        if self.truncated and self.calls:
+            last = self.calls[-1]
+            if not (isinstance(last.arguments, str) and last.arguments.strip()):
+                self.calls[-1] = replace(last, arguments=as_raw(last.arguments or {})[:-1] or "{")
 
     def journalled_calls(self) -> list[list[str]]:
         return [[call.name, as_raw(call.arguments)] for call in self.calls]
+
+
+def finish_reasons(message: AIMessage) -> list[str]:
+    """Why the reply ended, under each name that providers have for that."""
+    stated = message.response_metadata
+    reasons = [stated.get(name) for name in ("finish_reason", "stop_reason", "done_reason", "status")]
+    reasons += [(stated.get("incomplete_details") or {}).get("reason"), stated.get("done") and "done"]
+    return [reason for reason in reasons if reason]
+
+
+def _restated(blocks: list[Any], calls: list[Any], tools: Toolset) -> list[Any]:
+    """The provider's own blocks for the calls, made to agree with them.
+
+    They keep their places, since reasoning is accepted back only together with what followed it.
+    """
+    if sum(map(is_call_block, blocks)) != len(calls):
+        return [block for block in blocks if not is_call_block(block)]
+    remaining = iter(calls)
+
+    def restate(block: dict[str, Any], call: Any) -> dict[str, Any]:
+        block = {k: v for k, v in block.items() if k not in ("partial_json", "error")}
+        block["name"] = tools.wire_name(call["name"])
+        if block["type"] == "function_call":
+            return block | {"call_id": call["id"], "arguments": dumps(call["args"])}
+        if block["type"] == "tool_use":
+            return block | {"id": call["id"], "input": call["args"]}
+        return block | {"type": "tool_call", "id": call["id"], "args": call["args"]}
+
+    return [restate(block, next(remaining)) if is_call_block(block) else block for block in blocks]
 
 
 def _edited(message: AIMessage, form: list[Any]) -> bool:
@@ -127,10 +164,6 @@ def is_call_block(block: Any) -> bool:
     return isinstance(block, dict) and block.get("type") in _CALL_BLOCKS
 
 
-def _id_of(block: Any) -> Any:
-    return block.get("call_id") or block.get("id")
-
-
 @dataclass(frozen=True, slots=True)
 class Watch:
     """Hears a reply while it streams."""
@@ -144,3 +177,9 @@ class Watch:
 
 class BrokenStream(ConnectionError):
     """The reply stopped before its end."""
+
+    def __init__(self, message: str, body: Any = None) -> None:
+        super().__init__(message)
+        self.body = body
+        self.code = body.get("code") if isinstance(body, dict) else None
+        """Servers that have already answered 200 put the real status here."""

@@ -8,9 +8,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from ...common.jsontext import digest, dumps
 from ...tools.toolset import Toolset
-from .reply import ORIGIN
+from .reply import CALL_EXTRAS, ORIGIN
 
 CHARACTERS_PER_TOKEN = 3  # fewer than prose has, since JSON and ids have fewer
+MISTRAL = re.compile(r"(mi|mini|magi|code|dev)stral|mixtral|pixtral", re.I)
 _MEDIA_TOKENS = 1500
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -34,15 +35,18 @@ class Exchange:
     def tokens(self) -> int:
         if not self._tokens:
             for message in self.messages:
-                calls = getattr(message, "tool_calls", None)
-                self._tokens += estimate_tokens(message.text) + (
-                    estimate_tokens(dumps(calls)) if calls else 0
+                blocks = (
+                    [b for b in message.content if isinstance(b, dict)]
+                    if isinstance(message.content, list)
+                    else []
                 )
-                if not isinstance(message.content, str):
-                    media = (
-                        b for b in message.content if isinstance(b, dict) and "image" in b.get("type", "")
-                    )
-                    self._tokens += _MEDIA_TOKENS * sum(1 for _ in media)
+                calls = getattr(message, "tool_calls", None)
+                reasoning = message.additional_kwargs.get("reasoning_content") or ""
+                thinking = "".join(block.get("thinking", "") for block in blocks)
+                self._tokens += estimate_tokens(
+                    f"{message.text}{dumps(calls) if calls else ''}{reasoning}{thinking}"
+                )
+                self._tokens += _MEDIA_TOKENS * sum("image" in block.get("type", "") for block in blocks)
         return self._tokens
 
     def for_provider(self, origin: str, tools: Toolset) -> list[BaseMessage]:
@@ -51,11 +55,13 @@ class Exchange:
         if not isinstance(reply, AIMessage):
             return self.messages
         made_by = reply.response_metadata.get(ORIGIN)
-        rule = _MISTRAL_ID if "mistral" in origin.lower() else _PORTABLE_ID
+        rule = _MISTRAL_ID if MISTRAL.search(origin) else _PORTABLE_ID
         calls, answers = [], []
         for call, answer in zip(reply.tool_calls, self.messages[1:], strict=True):
             call_id, name = call["id"] or "", tools.wire_name(call["name"])
-            if not (rule.fullmatch(call_id) or (made_by == origin and len(call_id) <= 40)):
+            # An id that also stands in the provider's own blocks must stay as it is there.
+            kept = made_by == origin and (len(call_id) <= 40 or isinstance(reply.content, list))
+            if not (kept or rule.fullmatch(call_id)):
                 call_id = digest(reply.id, call_id)[:9]
             same = call_id == call["id"] and name == call["name"]
             calls.append(call if same else {**call, "id": call_id, "name": name})
@@ -65,6 +71,10 @@ class Exchange:
         changes: dict[str, Any] = {} if calls == reply.tool_calls else {"tool_calls": calls}
         if made_by not in (None, origin):
             changes |= {"content": reply.text, "additional_kwargs": {}, "response_metadata": {}}
+        elif changes and (extras := reply.additional_kwargs.get(CALL_EXTRAS)):
+            ids = {old["id"]: new["id"] for old, new in zip(reply.tool_calls, calls, strict=True)}
+            moved = {ids[old]: extra for old, extra in extras.items() if old in ids}
+            changes["additional_kwargs"] = reply.additional_kwargs | {CALL_EXTRAS: moved}
         return [reply.model_copy(update=changes) if changes else reply, *answers]
 
 
@@ -101,7 +111,7 @@ def _with_answers(reply: AIMessage, messages: Sequence[BaseMessage], start: int)
     ]
 
 
-def within(exchanges: list[Exchange], tokens: int) -> list[Exchange]:
+def within(exchanges: list[Exchange], tokens: int, *, first_turn: bool) -> list[Exchange]:
     """Leave out the oldest exchanges, but never system text, the latest request or the last exchange."""
     excess = sum(exchange.tokens for exchange in exchanges) - tokens
     if excess <= 0:
@@ -109,8 +119,11 @@ def within(exchanges: list[Exchange], tokens: int) -> list[Exchange]:
     # Cutting in large steps keeps the start of the prompt stable, so providers' caches keep hitting.
     step = max(tokens // 4, 1)
     excess = -(-excess // step) * step
-    requests = [place for place, e in enumerate(exchanges) if isinstance(e.messages[0], HumanMessage)]
-    request = requests[-1] if requests else -1
+    # After the first turn, a user message at the very end is our own word about a faulty reply.
+    asked = exchanges if first_turn else exchanges[:-1]
+    request = max(
+        (place for place, e in enumerate(asked) if isinstance(e.messages[0], HumanMessage)), default=-1
+    )
     kept: list[Exchange] = []
     opened = False
     for place, exchange in enumerate(exchanges):

@@ -54,6 +54,12 @@ def test_a_call_cut_off_by_the_token_limit_never_runs(client, streaming, cut):
     assert (run.output, bench.ran, len(server.answers())) == ("Done.", [("stock", "a")], 3)
 
 
+def test_a_reply_that_used_all_its_tokens_is_cut_off_whatever_the_server_says():
+    bench = Bench()
+    with serving("responses", calls(("pay", "")), "Done.") as server:
+        assert (bench.run(server.model(streaming=True, max_tokens=10)).output, bench.ran) == ("Done.", [])
+
+
 @both_ways
 def test_an_ollama_reply_cut_off_by_the_token_limit_runs_no_write(streaming):
     bench = Bench()

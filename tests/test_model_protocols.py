@@ -79,7 +79,8 @@ def test_json_that_is_no_call_is_the_answer(endpoint, text):
 
 @both_ways
 def test_react_runs_actions_keeps_thoughts_and_ignores_a_made_up_observation(endpoint, streaming):
-    acts = 'Action: pay\nAction Input: {"amount": 5}\n**Action:** `pay`\nAction Input: ```json\n{"amount": 6}\n```'
+    acts = 'Action: pay\nAction Input: {"amount": 5}\n'
+    acts += '**Action:** `pay`\nAction Input: ```json\n{"amount": 6}\n```'
     bench = Bench()
     endpoint.script = [
         f"Thought: Pay twice.\n{acts}\nObservation: ok\nFinal Answer: No.",

@@ -81,16 +81,26 @@ DELTAS = {
     "one index, new ids": [delta("pay", FIVE, index=0, id="a"), delta("pay", B, index=0, id="b")],
     "no index": [delta("pay", A, id="a"), delta(None, "5}"), delta("pay", A, id="b"), delta(None, "6}")],
     "no index, no ids": [delta("pay", FIVE), delta("pay", B)],
-    "one index, one id": [d for text in (FIVE, B) for d in (delta("pay", "", index=0, id="a"), delta(None, text, index=0))],
+    "one index, one id": [
+        delta("pay", "", id="a"),
+        delta(None, FIVE),
+        delta("pay", "", id="a"),
+        delta(None, B),
+    ],
+    "arguments once more": [delta("pay", FIVE, id="a"), delta("pay", B, id="b"), delta(None, FIVE)],
     "split name": [delta("p", index=0, id="a"), delta("ay", FIVE, index=0), delta("pay", B, index=1, id="b")],
     "repeated name": [
-        delta("pay", text, index=index, id=f"c{index}") for index in (0, 1) for text in ("", A, f"{5 + index}}}", "")
+        delta("pay", text, index=index, id=f"c{index}")
+        for index in (0, 1)
+        for text in ("", A, f"{5 + index}}}", "")
     ],
     "interleaved": [
-        delta("pay", A, index=0, id="a"), delta("pay", A, index=1, id="b"),
-        delta(None, "6}", index=1), delta(None, "5}", index=0),
+        delta("pay", A, index=0, id="a"),
+        delta("pay", A, index=1, id="b"),
+        delta(None, "6}", index=1),
+        delta(None, "5}", index=0),
     ],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("deltas", DELTAS.values(), ids=DELTAS)

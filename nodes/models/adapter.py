@@ -134,6 +134,9 @@ class Adapter:
         reply.text = str(message.text) or _refusal(message)
         reply.blocks = None if isinstance(message.content, str) else message.content
         reply.tokens = (usage["input_tokens"], usage["output_tokens"]) if usage else None
+        # llama.cpp's Responses API calls a reply complete although it has used up its tokens.
+        most = self.wrapping.settings.get("max_tokens") or getattr(plain, "max_tokens", None)
+        reply.truncated |= bool(usage and most and usage["output_tokens"] >= most)
         reply.extras = {
             k: v
             for k, v in message.additional_kwargs.items()

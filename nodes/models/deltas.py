@@ -46,6 +46,8 @@ class CallAssembler:
         text = "" if arguments is None else as_raw(arguments)
         if (current := self._by_index.get(index)) and text.lstrip().startswith("{"):
             name = name or current.next_name
+            if not name and current.complete and any(text == "".join(p.pieces) for p in self._partials):
+                return  # a call's arguments once more, whole, at the end of the stream
         partial = self._continued(index, call_id or "", name or "", text)
         if partial is None:
             self._partials.append(partial := _Partial())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import BindParameter, Connection, bindparam, select
 
 from ..common.jsontext import leaves
 from ..common.masking import Masker
@@ -14,7 +14,7 @@ from .tables import journal, requests
 from .unpacking import Unpacker
 
 _HUGE = 10**1000
-_THREADS = bindparam("threads", expanding=True)
+_THREADS: BindParameter[Any] = bindparam("threads", expanding=True)
 _CALLS = select(journal.c.thread, journal.c.data).where(
     journal.c.thread.in_(_THREADS), journal.c.kind == "call"
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..common.jsontext import as_text, loads
+from ..common.masking import MASK
 from .entries import Entry
 from .intervals import Interval, clipped
 from .redaction import Redactor
@@ -34,6 +35,7 @@ class SpanReader:
         self._horizon, self._alive = horizon, alive
         self._below: dict[str, list[Entry]] = defaultdict(list)
         self._asked: dict[str, list[Request]] = defaultdict(list)
+        self._with_secrets = {entry.key for entry in entries if "secrets" in entry.data}
         keys = {entry.key for entry in entries}
         for entry in entries:
             if entry.kind in _DETAILS:
@@ -142,6 +144,8 @@ class SpanReader:
     def _describe_turn(self, span: Span, data: dict[str, Any]) -> None:
         span.input_tokens, span.output_tokens = data.get("tokens", (0, 0))
         span.result = self._redact(text_of(data["message"])) or None if "message" in data else None
+        origin = data.get("message", {}).get("response_metadata", {}).get("toolweave_origin", "")
+        span.details |= {"provider": origin.partition(":")[0]} if origin else {}
         sent = [(self._redact(name), self._redact(_parsed(raw))) for name, raw in data.get("calls", ())]
         if "batches" not in data:  # a router's choice, or a reply of which nothing runs
             span.details |= {"replied": [name for name, _ in sent]} if sent else {}
@@ -151,7 +155,9 @@ class SpanReader:
         for position, (name, arguments) in enumerate(sent):
             if position not in calls:
                 calls[position] = self._not_yet_journalled(span, position, name)
-            calls[position].sent = arguments
+            # Which part of broken JSON is the secret cannot be told, so all of it is hidden.
+            unreadable = isinstance(arguments, str) and calls[position].id in self._with_secrets
+            calls[position].sent = MASK if unreadable else arguments
         for before, after, reason in data["edges"]:
             calls[after].after.append((before, self._redact(reason)))
         for call in calls.values():

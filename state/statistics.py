@@ -136,7 +136,7 @@ def read_statistics(connection: Connection, chosen: Select[*tuple[Any, ...]]) ->
         saved += overlap(work)
     counts = connection.execute(select(runs.c.status, func.count()).group_by(runs.c.status)).all()
     return Statistics(
-        runs=dict(sorted(map(tuple, counts))),
+        runs=dict(sorted(counts)),
         tools=_ranked(tools),
         models=_ranked(models),
         serial=serial,

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pathlib import Path
-from sqlalchemy import Engine, ColumnElement, Connection, inspect, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Engine, inspect, select, tuple_
 from sqlalchemy.exc import DBAPIError
 
 from ..common.blocking import block_on
@@ -18,14 +18,14 @@ from . import housekeeping, tenure
 from .database import Database, resolve_url
 from .dialects import make_engine
 from .redaction import Redactor, redactors
-from .schema import VERSION_TABLE
-from .span import Span
-from .span_reader import text_of
-from .trace import Trace, about, data_frame
 from .requests import Request, is_pending, read_requests
 from .run import Run
 from .runs import STATUSES, WITH_LEASE, RunRow, get_run
+from .schema import VERSION_TABLE
+from .span import Span
+from .span_reader import text_of
 from .tables import journal, requests, runs
+from .trace import Trace, about, data_frame
 
 if TYPE_CHECKING:
     from .audit import Audit

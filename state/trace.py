@@ -37,6 +37,7 @@ class Summary:
     """How much longer the calls would have taken one at a time."""
     turns: int
     calls: int
+    requests: int
     unsuccessful: int
     """Calls that ended other than `done`."""
     input_tokens: int
@@ -118,6 +119,7 @@ class Trace(Displayed):
             saved=overlap(work),
             turns=len(turns),
             calls=len(calls),
+            requests=len(self.requests),
             unsuccessful=sum(call.end is not None and call.status != "done" for call in calls),
             input_tokens=sum(turn.input_tokens for turn in turns),
             output_tokens=sum(turn.output_tokens for turn in turns),

@@ -14,9 +14,12 @@ MOST_OFFERED = 20
 _TWIN_OVERLAP = 0.8
 _SAYS_NOTHING = frozenset(
     terms(
-        "tool function func fn helper util utility handler handle process run execute exec call invoke perform "
-        "action task job work operation thing things stuff data info information item object value result input "
-        "output main misc general generic various useful foo bar baz test temp tmp todo tbd get make manage use "
+        "tool function func fn helper util utility handler handle process run execute exec call invoke "
+        "perform "
+        "action task job work operation thing things stuff data info information item object value "
+        "result input "
+        "output main misc general generic various useful foo bar baz test temp tmp todo tbd get make "
+        "manage use "
         "description something"
     )
 )
@@ -94,7 +97,8 @@ def lint_offer(group: str, tools: Sequence[Tool], *, searched: bool = False) -> 
     findings = []
     if len(tools) > MOST_OFFERED and not searched:
         message = (
-            f"Group {group!r} offers {len(tools)} tools at once, and models choose worse above {MOST_OFFERED}. "
+            f"Group {group!r} offers {len(tools)} tools at once, and models choose worse above "
+            f"{MOST_OFFERED}. "
             f"Split it behind a Router, or pass search_above={MOST_OFFERED}."
         )
         findings.append(Finding("too-many-tools", group, message))
@@ -103,7 +107,8 @@ def lint_offer(group: str, tools: Sequence[Tool], *, searched: bool = False) -> 
         same_name = bool(name) and name == other_name and _small_words(one) == _small_words(other)
         if same_name or _overlap(words, other_words) >= _TWIN_OVERLAP:
             message = (
-                f"Tools {one.name!r} and {other.name!r} have nearly the same {'name' if same_name else 'description'}, "
+                f"Tools {one.name!r} and {other.name!r} have nearly the same "
+                f"{'name' if same_name else 'description'}, "
                 "so a model will mix them up. Merge them, or say in each when to use which."
             )
             findings.append(Finding("near-twins", one.name, message))

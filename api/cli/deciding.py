@@ -90,7 +90,8 @@ def approve(
             name, equals, value = change.partition("=")
             if not equals or name not in edited:
                 raise UsageError(
-                    f"--set takes NAME=VALUE, with one of the names {listing(edited)}.{did_you_mean(name, edited)}"
+                    "--set takes NAME=VALUE, with one of the names "
+                    f"{listing(edited)}.{did_you_mean(name, edited)}"
                 )
             # Text stays text, so that a postcode or an amount like 10.10 is not read as a number.
             edited[name] = value if isinstance(edited[name], str) else options.json_or_text(value)

@@ -1,6 +1,6 @@
 """The commands that look at a workflow without running it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -83,8 +83,9 @@ def plan(
     from toolweave import analyze
     from toolweave.cli.finding import one_workflow
     from toolweave.cli.reports import print_plan
-    from toolweave.cli.saved_replies import read_saved_calls
+    from toolweave.cli.saved_replies import invalid_arguments, read_saved_calls
     from toolweave.cli.terminal import print_json, say
+    from toolweave.tools.toolset import Toolset
     from toolweave.views.wording import count
 
     calls = read_saved_calls(file)
@@ -93,9 +94,9 @@ def plan(
         raise UsageError(
             f"There is no node {node!r}.{did_you_mean(node, nodes)} The nodes: {listing(nodes)}."
         )
-    planned = analyze(
-        calls, [tool for name, each in nodes.items() if node in (None, name) for tool in each.tools]
-    )
+    tools = Toolset(tool for name, each in nodes.items() if node in (None, name) for tool in each.tools)
+    planned = analyze(calls, tools)
+    planned = replace(planned, refused=invalid_arguments(calls, tools) | planned.refused)
     if as_json:
         print_json(asdict(planned) | {"edges": [list(edge) for edge in planned.edges]})
     else:

@@ -45,14 +45,10 @@ def _databases(db: str | None, workflow: str | None) -> Iterator[Any]:
     elif workflow and _is_code(workflow):
         yield from (flow._db for flow in workflows([workflow]).values())
     else:
-        named: list[Workflow] = []
-        if workflow:
-            with suppress(UsageError):  # it may be only a name to filter by
-                named = list(workflows([workflow]).values())
-        yield from (flow._db for flow in named)
         yield None
         if listed_targets()[0]:
-            yield from (flow._db for flow in workflows([]).values())
+            listed = workflows([])
+            yield from (flow._db for flow in ([listed[workflow]] if workflow in listed else listed.values()))
 
 
 def find(db: str | None, workflow: str | None, look: Callable[[Store], T]) -> T:

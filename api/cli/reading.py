@@ -209,12 +209,12 @@ def audit(
     as_json: Json = False,
     db: Db = None,
 ) -> None:
-    """List who called what, refusals included; export JSON Lines or CSV."""
+    """List or export every call, refusals included."""
     from toolweave.cli import terminal
     from toolweave.cli.finding import find_store, workflow_name
     from toolweave.views.wording import line, signature
 
-    formats = {"jsonl": (".jsonl",), "csv": (".csv",), "json": (".json",)}
+    formats: dict[str, tuple[str, ...]] = {"jsonl": (".jsonl",), "csv": (".csv",), "json": (".json",)}
     form = chosen_format("json" if as_json else form, output, formats if output else {"table": (), **formats})
     records = find_store(db, workflow).audit(
         tool=tool,

@@ -191,7 +191,9 @@ def _report(
     from toolweave.state.store import RequestList
     from toolweave.views import wording
 
-    outcomes = [each.trace.outcome() | {"pending": RequestList(each.pending).to_dicts()} for each in runs]
+    outcomes: list[dict[str, Any]] = [
+        each.trace.outcome() | {"pending": RequestList(each.pending).to_dicts()} for each in runs
+    ]
     if as_json:
         print_json(outcomes if as_list else outcomes[0])
     for outcome in () if as_json else outcomes:

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from toolweave.common.errors import UsageError
+from toolweave.tools.calls import prepare, read_calls
+from toolweave.tools.limits import Limits
+from toolweave.tools.toolset import Toolset
+from toolweave.tools.values import InvalidArguments
 
 _FORMS = 'Save an OpenAI response, a message, or a list of {"name": ..., "arguments": ...}.'
-_WRAPPERS = ("choices", "message", "messages", "tool_calls", "function_call", "calls", "output", "content")
-_WRAPPERS += ("kwargs", "data")  # type: ignore[assignment]
+_WRAPPERS = ("message", "messages", "tool_calls", "function_call", "calls", "output", "content", "data")
 _CALL_TYPES = (None, "function", "function_call", "tool_call", "tool_use")
 
 
@@ -25,6 +28,19 @@ def read_saved_calls(file: str) -> list[Any]:
     raise UsageError(f"{file} holds no tool calls. {_FORMS}")
 
 
+def invalid_arguments(calls: list[Any], tools: Toolset) -> dict[int, str]:
+    """A plan leaves validation to the time when a call is due; without references it can be done now."""
+    faults = {}
+    for position, raw in enumerate(read_calls(calls)):
+        call = prepare(raw, tools, Limits())
+        try:
+            if call.tool and not call.references:
+                call.tool.validate(call.arguments)
+        except InvalidArguments as error:
+            faults[position] = str(error)
+    return faults
+
+
 def _is_call(value: Any) -> bool:
     if not isinstance(value, dict) or "role" in value or value.get("type") not in _CALL_TYPES:
         return False
@@ -35,16 +51,13 @@ def _calls_in(value: Any) -> list[Any]:
     if _is_call(value):
         return [value]
     if isinstance(value, dict):
-        inner = (
-            value[key][:1] if key == "choices" and isinstance(value[key], list) else value[key]
-            for key in _WRAPPERS
-            if key in value
-        )
+        choices = value.get("choices")
+        inner = choices[:1] if isinstance(choices, list) else map(value.get, _WRAPPERS)
         return next(filter(None, map(_calls_in, inner)), [])
     if not isinstance(value, list):
         return []
     if any(map(_is_call, value)):
-        # Text and reasoning blocks have a type of their own. Anything else is kept, so that no position shifts.
+        # Only text and reasoning blocks are dropped, so that no call's number shifts.
         return [item for item in value if not isinstance(item, dict) or item.get("type") in _CALL_TYPES]
     return next(
         filter(None, map(_calls_in, reversed(value))), []

@@ -31,7 +31,7 @@ def delete_thread(
     as_json: Json = False,
     db: Db = None,
 ) -> None:
-    """Delete all that is stored for a thread, unless it has an unfinished run."""
+    """Delete all that is stored for a thread. It must have no unfinished run."""
     from toolweave import Store
     from toolweave.cli.finding import find
 

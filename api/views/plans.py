@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from toolweave.state.span import Span
@@ -20,6 +21,8 @@ class PlannedCall:
     status: str = ""
     note: str = ""
     critical: bool = False
+    held_by: int | None = None
+    """The call before it on the critical path."""
 
 
 class PlanPicture:
@@ -32,7 +35,8 @@ class PlanPicture:
         edges: Sequence[tuple[int, int, str]],
     ) -> None:
         self.calls, self.batches = calls, batches
-        self.reasons, self.more_reasons = edges[:_REASONS_SHOWN], max(0, len(edges) - _REASONS_SHOWN)
+        reasons = _gathered(edges, batches)
+        self.reasons, self.more_reasons = reasons[:_REASONS_SHOWN], len(reasons[_REASONS_SHOWN:])
         groups = [
             (column, group)
             for column, batch in enumerate(batches[:_BATCHES_SHOWN])
@@ -50,7 +54,7 @@ class PlanPicture:
                 arrow = arrows.setdefault(
                     (home[before], home[after]), Arrow(home[before], home[after], hint=reason)
                 )
-                arrow.style = "critical" if calls[before].critical and calls[after].critical else arrow.style
+                arrow.style = "critical" if calls[after].held_by == before else arrow.style
         self.diagram = Diagram(boxes, list(arrows.values()))
 
     @classmethod
@@ -63,8 +67,10 @@ class PlanPicture:
 
     @classmethod
     def of_turn(cls, turn: Span) -> "PlanPicture":
+        chain = sorted((call for call in turn.calls if call.critical), key=lambda call: call.until)
+        held_by = {later: earlier.position for earlier, later in pairwise(chain)}
         calls = [
-            PlannedCall(call.name, call.status, f"{call.status}  {wording.time_of(call)}", call.critical)
+            PlannedCall(call.name, call.status, _note(call), call.critical, held_by.get(call))
             for call in turn.calls
         ]
         edges = [(before, call.position, reason) for call in turn.calls for before, reason in call.after]
@@ -89,3 +95,21 @@ class PlanPicture:
         if all((call.name, call.status) == (first.name, first.status) for call in calls):
             return Box(column, f"{name} ×{len(group):,}", first.status, style)
         return Box(column, f"{len(group):,} other calls", "", "quiet" + critical)
+
+
+def _note(call: Span) -> str:
+    return " · ".join(filter(None, (call.status, wording.time_of(call))))
+
+
+def _gathered(
+    edges: Sequence[tuple[int, int, str]], batches: Sequence[Sequence[int]]
+) -> list[tuple[str, str]]:
+    """Each reason once, in the order of the batches, with the calls that it is about."""
+    level = {position: number for number, batch in enumerate(batches) for position in batch}
+    about: dict[str, list[str]] = {}
+    for before, after, reason in sorted(edges, key=lambda edge: level.get(edge[1], 0)):
+        about.setdefault(reason, []).append(f"{before + 1} → {after + 1}")
+    return [
+        (", ".join(pairs) if len(pairs) <= 2 else f"{pairs[0]} and {len(pairs) - 1:,} more", reason)
+        for reason, pairs in about.items()
+    ]

@@ -118,10 +118,10 @@ def figures(summary: "Summary") -> list[tuple[str, str, str]]:
     breaks = [count(n, noun) for n, noun in ((summary.resumes, "resume"), (summary.crashes, "crash")) if n]
     tokens = f"{'~' if summary.estimated else ''}{summary.input_tokens + summary.output_tokens:,}"
     return [
-        ("Active", duration(summary.active), f"of {duration(summary.duration)} in all"),
+        ("Active", duration(summary.active), ", ".join([f"of {duration(summary.duration)}", *breaks])),
         ("Model", duration(summary.in_models), count(summary.turns, "turn")),
         ("Tools", duration(summary.in_tools), count(summary.calls, "call") + unsuccessful),
-        ("People", duration(summary.on_people or None), ", ".join(breaks)),
+        ("People", duration(summary.on_people or None), count(summary.requests, "request")),
         ("Saved", duration(summary.saved), "against one call at a time"),
         ("Tokens", tokens, f"{summary.input_tokens:,} in, {summary.output_tokens:,} out"),
     ]

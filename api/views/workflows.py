@@ -42,6 +42,10 @@ class _Outline:
         visits = {name: status for step in steps for name, status in step.items()}
         return cls(graph, kinds | dict.fromkeys((START, END), "end"), visits, taken)
 
+    @property
+    def edges(self) -> list[tuple[str, str, str]]:
+        return [(source, to, self.graph[source][to]["kind"]) for source, to in self.graph.edges]
+
     def columns(self) -> dict[str, int]:
         """Each node stands right of all that lead to it, the edges that close a cycle aside."""
         order = [
@@ -71,7 +75,7 @@ def workflow_diagram(flow: "Workflow", run: "Run | None" = None) -> Diagram:
         boxes[name] = Box(columns[name], title, "" if kind == "end" else note, style, hint)
     arrows = [
         Arrow(source, to, kind + " taken" * ((source, to) in outline.taken), kind)
-        for source, to, kind in outline.graph.edges(data="kind")
+        for source, to, kind in outline.edges
     ]
     return Diagram(boxes, arrows)
 
@@ -89,7 +93,7 @@ def graph_mermaid(flow: "Workflow", run: "Run | None" = None) -> str:
         ids[name] + _MERMAID_SHAPES.get(kind, "[%s]") % _quoted(wording.node_name(name))
         for name, kind in outline.kinds.items()
     ]
-    for source, to, kind in outline.graph.edges(data="kind"):
+    for source, to, kind in outline.edges:
         arrow = "==>" if (source, to) in outline.taken else "-->" if kind == "always" else "-.->"
         label = {"reject": "|rejected|", "back": "|hands back|"}.get(kind, "")
         lines.append(f"{ids[source]} {arrow}{label} {ids[to]}")

@@ -4,13 +4,10 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from ..common.masking import Masker
 from .database import Database
-from .entries import read_entries
 from .requests import Request, is_pending, read_requests
 from .run import Run
 from .tables import journal, requests, runs
-from .unpacking import Unpacker
 
 
 def fingerprint(run: Run) -> tuple[Any, ...]:
@@ -22,14 +19,6 @@ def fingerprint(run: Run) -> tuple[Any, ...]:
     ]
     counts = run.database.read(lambda connection: [tuple(connection.execute(q).one()) for q in queries])
     return run.status, run.updated, *counts
-
-
-def masker_of_thread(run: Run) -> Masker:
-    """A conversation holds the earlier runs' messages, and so their secrets too."""
-    calls = run.database.read(
-        lambda connection: read_entries(connection, Unpacker(run.thread), journal.c.kind == "call")
-    )
-    return Masker(secret for call in calls for secret in call.data.get("secrets", ()))
 
 
 def pending_page(

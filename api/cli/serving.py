@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolweave.cli.options import Db
+
 if TYPE_CHECKING:
     from toolweave import Workflow
     from toolweave.server import Webhook
@@ -21,7 +23,6 @@ Targets = Annotated[
         help="Files or modules, such as app.py or app:flow. By default, those in pyproject.toml.",
     ),
 ]
-Db = Annotated[str | None, typer.Option(help="A database URL. By default $TOOLWEAVE_DB, else .toolweave/.")]
 Concurrency = Annotated[int, typer.Option(min=1, help="Runs of each workflow that a worker drives at once.")]
 Adopt = Annotated[
     bool, typer.Option("--adopt", help="Also continue interrupted runs that were started outside a worker.")

@@ -47,7 +47,11 @@ def _of_entry(entry: Entry) -> Iterator[_Event]:
 
 def _history(run: Run) -> list[_Event]:
     entries, requests, shown = run.entries(), run.requests, Shown(run)
-    events = [event._replace(data=shown.mask(event.data)) for entry in entries for event in _of_entry(entry)]
+    events = [
+        event._replace(data={name: shown.mask(value) for name, value in event.data.items()})
+        for entry in entries
+        for event in _of_entry(entry)
+    ]
     for request in requests:
         view = dict(shown.request(request))
         events.append(_Event(request.created, "request", request.id, view))

@@ -19,6 +19,7 @@ from toolweave.server.shown import Shown, summary
 from toolweave.server.wire import Json
 from toolweave.state.due import hand_to_workers
 from toolweave.state.runs import FINISHED
+from toolweave.views import trace_page
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 Limit = Annotated[int, Query(ge=1, le=500)]
@@ -117,13 +118,13 @@ def read_conversation(caller: Caller, run_id: str) -> Response:
 
 @router.get("/{run_id:path}/trace", response_model=dict[str, Any])
 def read_trace(caller: Caller, run_id: str) -> Response:
-    return Json(Shown(caller.run(run_id)).trace())
+    return Json(caller.run(run_id).trace.to_dict())
 
 
 @router.get("/{run_id:path}/trace.html", response_class=HTMLResponse)
 def read_trace_page(caller: Caller, run_id: str) -> Response:
     """The notebook's view of the trace, as one document without scripts."""
-    page = Shown(caller.run(run_id)).trace_page()
+    page = trace_page(caller.run(run_id))
     return HTMLResponse(page.encode(errors="replace"), headers={"content-security-policy": _SANDBOX})
 
 

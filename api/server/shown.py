@@ -6,10 +6,8 @@ from typing import Any, cast
 from langchain_core.messages import BaseMessage
 
 from toolweave import Request, Run
-from toolweave.common.masking import Masker
 from toolweave.server.schemas import MessageView, RequestView, RunSummary, RunView, Status
-from toolweave.server.wire import plain
-from toolweave.state.watching import masker_of_thread
+from toolweave.state.redaction import Redactor, redactors
 
 _ROLES = {"human": "user", "ai": "assistant"}
 
@@ -33,12 +31,13 @@ class Shown:
         self.run = run
 
     @cached_property
-    def _masker(self) -> Masker:
-        return masker_of_thread(self.run)
+    def _redactor(self) -> Redactor:
+        thread = self.run.thread
+        return self.run.database.read(lambda connection: redactors(connection, [thread]))[thread]
 
     def mask(self, value: Any) -> Any:
         """Read the value first: secrets are read on first use, and must be at least as new."""
-        return self._masker(plain(value))
+        return self._redactor(value)
 
     def view(self) -> RunView:
         run = self.run
@@ -72,14 +71,6 @@ class Shown:
             "reason": self.mask(request.reason),
             "decided_at": request.decided_at,
         }
-
-    def trace(self) -> Any:
-        return self.mask(self.run.trace.to_json())
-
-    def trace_page(self) -> str:
-        from toolweave.views import trace_page
-
-        return trace_page(self.run)
 
     def conversation(self) -> list[MessageView]:
         messages = self.run.state.get("messages") or ()

@@ -77,13 +77,9 @@ class Decision {
       this.offer();
       this.controls.querySelector("button")?.focus();
     };
-    const confirm = h(`button${style}`, { onclick: (event) => event.detail > 1 && event.preventDefault() }, label);
+    const confirm = button(style, label, () => form.reportValidity() && decide());
     const form = h("form", {}, fields, h("div.actions", {}, confirm, button("", "Back", back)));
-    form.onkeydown = (event) => event.key === "Escape" && back();
-    form.onsubmit = (event) => {
-      event.preventDefault();
-      decide();
-    };
+    form.addEventListener("keydown", (event) => event.key === "Escape" && back());
     fill(this.controls, form);
     form.querySelector("textarea, button").focus();
   }

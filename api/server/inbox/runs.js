@@ -86,7 +86,7 @@ function traceFrame() {
   frame.onload = () => {
     const root = frame.contentDocument.documentElement;
     folds().forEach((fold, place) => (fold.open = opened[place] ?? fold.open));
-    new ResizeObserver(() => (frame.style.height = `${root.offsetHeight + 2}px`)).observe(root);
+    new ResizeObserver(() => (frame.style.height = `${root.offsetHeight}px`)).observe(root);
   };
   const show = (page) => {
     if (page === frame.srcdoc) return;

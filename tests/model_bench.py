@@ -86,7 +86,8 @@ SERVERS = {
     "responses": Responses, "anthropic": Anthropic, "ollama": Ollama,
 }  # fmt: skip
 both_ways = pytest.mark.parametrize("streaming", [False, True], ids=["whole", "streamed"])
-every_client = pytest.mark.parametrize("client", SERVERS)
+every_client = pytest.mark.parametrize("client", [name for name in SERVERS if name != "subclass"])
+"""A subclass takes the same path as Azure."""
 
 
 @contextlib.contextmanager

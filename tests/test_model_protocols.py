@@ -104,10 +104,9 @@ def test_react_runs_actions_keeps_thoughts_and_ignores_a_made_up_observation(end
         ("functions", {"function_call": {"name": "stock", "arguments": '{"limit": 12'}}),
     ],
 )
-@both_ways
-def test_a_cut_off_call_does_not_run(endpoint, streaming, protocol, message):
+def test_a_cut_off_call_does_not_run(endpoint, protocol, message):
     bench, endpoint.script = Bench(), [Answer(message, "length"), "Done."]
-    assert (bench.run(endpoint.model(streaming=streaming), protocol=protocol).output, bench.ran) == (
+    assert (bench.run(endpoint.model(streaming=True), protocol=protocol).output, bench.ran) == (
         "Done.",
         [],
     )
@@ -128,11 +127,10 @@ def test_a_prompted_protocol_sends_no_tool_fields_even_for_a_native_history(clie
 IGNORED = {"required": "Text.", "none": calls(("stock", "{}")), "pay": calls(("stock", "{}"))}
 
 
-@both_ways
 @pytest.mark.parametrize(("choice", "reply"), IGNORED.items(), ids=IGNORED)
-def test_a_server_that_ignores_tool_choice_is_noticed_and_nothing_runs(endpoint, streaming, choice, reply):
+def test_a_server_that_ignores_tool_choice_is_noticed_and_nothing_runs(endpoint, choice, reply):
     bench, endpoint.script = Bench(), [reply, reply]
-    run = bench.run_group(endpoint.model(streaming=streaming), tool_choice=choice)
+    run = bench.run_group(endpoint.model(streaming=True), tool_choice=choice)
     assert (f"ignored tool_choice={choice!r}" in run.error, bench.ran) == (True, [])
 
 

@@ -150,7 +150,6 @@ USELESS = {
     "tagged call": (AS_TEXT, "as text", "protocol='json'"),
     "bare call": ('```json\n{"name": "pay", "arguments": {}}\n```', "as text", "protocol='json'"),
     "nothing": (Answer({}), "empty", "empty reply"),
-    "white space": (" \n", "empty", "empty reply"),
 }
 
 

@@ -82,7 +82,7 @@ class OpenTelemetry:
         try:
             trace = Store(run.database).get(run.id).trace  # the caller's own `run` would cache this reading
             stretch = _Stretch.of(trace, run.updated)
-            about = {
+            about: dict[str, Any] = {
                 "gen_ai.operation.name": "invoke_workflow",
                 "gen_ai.workflow.name": run.workflow,
                 "gen_ai.conversation.id": run.thread,
@@ -103,7 +103,7 @@ class OpenTelemetry:
         for span in spans:
             inner, ended = parent, stretch.saw_end(span)
             if span.kind == "node" and span.start <= stretch.end and span.until > stretch.since:
-                # A visit that outlasts a pause gets a span in each stretch, as the parent of what it did there.
+                # A visit that outlasts a pause gets a span in each stretch, to hold what it did there.
                 times = max(span.start, stretch.start), min(span.until, stretch.end)
                 status = span.status if ended else stretch.status
                 inner = self._send(*self._describe(span), parent, times, status, span.error)

@@ -1,5 +1,6 @@
 """Makes spans of a run's journal entries and requests."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ..common.jsontext import as_text, loads
 from ..common.masking import MASK
 from .entries import Entry
-from .intervals import Interval, clipped
+from .intervals import Interval, clipped, covered
 from .redaction import Redactor
 from .requests import Request
 from .span import Phase, Span
@@ -72,7 +73,7 @@ class SpanReader:
             )
 
     def _last_sign_of_life(self, drive: Entry, following: Entry | None) -> float:
-        limit = following.started if following else float("inf")
+        limit = following.started if following else math.inf
         moments = (
             m for e in self._entries for m in (e.started, e.ended, e.data.get("ready"), e.data.get("began"))
         )
@@ -111,15 +112,10 @@ class SpanReader:
         if entry.kind == "call":
             self._describe_call(span, entry)
         else:
-            span.running = self._add_running(span, span.start)
+            span.running = _add_running(span, clipped(span.start, span.until, self._driven))
         if entry.kind == "turn":
             self._describe_turn(span, data)
         return span
-
-    def _add_running(self, span: Span, since: float) -> float:
-        parts = clipped(since, span.until, self._driven)
-        span.phases += [Phase("running", *part) for part in parts]
-        return sum(end - start for start, end in parts)
 
     def _describe_call(self, span: Span, entry: Entry) -> None:
         data = entry.data
@@ -131,15 +127,26 @@ class SpanReader:
         span.on_predecessors, span.on_limits = max(0.0, ready - span.start), data.get("limited", 0.0)
         span.phases.append(Phase("predecessors", span.start, ready))
         if span.attempts:
-            # A write is committed as started before the time of its start is noted.
-            approved = [request.until for request in span.requests if request.name == "approval"]
-            began = data.get("began") or max([ready + span.on_limits, *approved])
-            span.phases += (
-                [Phase("limits", max(ready, began - span.on_limits), began)] if span.on_limits else []
-            )
-            so_far = self._add_running(span, began)
-            span.running = so_far if span.status == "running" else data.get("running", so_far)
-            span.details["began"] = began
+            self._describe_attempts(span, data, ready)
+
+    def _describe_attempts(self, span: Span, data: dict[str, Any], ready: float) -> None:
+        # A write is committed as started before the time of its start is noted.
+        approved = [request.until for request in span.requests if request.name == "approval"]
+        parts = clipped(
+            data.get("began") or max([ready + span.on_limits, *approved]), span.until, self._driven
+        )
+        if span.attempts == 1 and "skill" not in data and parts:
+            # What follows the one attempt, such as asking what became of it, is not running.
+            start, end = parts[0]
+            parts = [(start, min(end, start + data.get("running", end - start)))]
+        for doubt in (request for request in span.requests if request.name == "unknown"):
+            again = doubt.until if doubt.status == "retried" else math.inf
+            parts = [*clipped(0, doubt.start, parts), *clipped(again, math.inf, parts)]
+        began = span.details["began"] = parts[0][0] if parts else ready
+        if span.on_limits:
+            span.phases.append(Phase("limits", max(ready, began - span.on_limits), began))
+        so_far = _add_running(span, parts)
+        span.running = so_far if span.status == "running" else data.get("running", so_far)
 
     def _describe_turn(self, span: Span, data: dict[str, Any]) -> None:
         span.input_tokens, span.output_tokens = data.get("tokens", (0, 0))
@@ -195,6 +202,11 @@ class SpanReader:
         )
         span.on_people, span.phases = span.duration, [Phase("people", span.start, span.until)]
         return span
+
+
+def _add_running(span: Span, parts: Sequence[Interval]) -> float:
+    span.phases += [Phase("running", *part) for part in parts]
+    return covered(parts)
 
 
 def _parsed(raw: str) -> Any:

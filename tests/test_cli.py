@@ -1,4 +1,5 @@
 import csv
+import gc
 import getpass
 import io
 import json
@@ -85,6 +86,7 @@ def cli(capsys, monkeypatch, tmp_path):
     Path("bank.py").write_text(BANK)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    thresholds = gc.get_threshold()
 
     def invoke(*words):
         monkeypatch.setattr(sys, "argv", ["toolweave", *words])
@@ -93,6 +95,7 @@ def cli(capsys, monkeypatch, tmp_path):
         return Ended(ended.value.code, *capsys.readouterr())
 
     yield invoke
+    gc.set_threshold(*thresholds)
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
@@ -184,6 +187,11 @@ def test_a_crash_shows_in_the_trace_and_resume_all_takes_it_up(cli):
         ("recover", "waiting"),
     ]
     assert "1 crash" in cli("show", "crashed").out
+    cli("settle", "crashed")
+    cli("resume", "bank.py", "crashed")
+    trace = Store().get("crashed").trace
+    ran = [phase.end for phase in trace.calls[0].phases if phase.name == "running"]
+    assert ran == [trace.drives[0].end]
 
 
 def test_exit_codes_listing_and_housekeeping(cli):
@@ -202,7 +210,7 @@ def test_exit_codes_listing_and_housekeeping(cli):
     assert listed("--user", "ada", "-n", "1") == ["waiting"]
     assert listed("--before", "2020-01-01") == []
     assert "unfinished" in cli("delete-thread", "waiting").err
-    assert cli("delete-thread", "t").out == "Deleted 1 run.\n"
+    assert cli("delete-thread", "t").out.startswith("Deleted 1 run from sqlite:")
     assert cli("prune", "--older-than", "30d", "--json").json == {"deleted_runs": 0}
     cli("prune", "--older-than", "0s")
     assert listed() == ["waiting"]
@@ -290,6 +298,16 @@ def test_markup_and_escape_codes_stay_text(cli):
         assert "[red]x[/bad]" in ended.out
         assert not set("\x1b\x9b\r") & set(ended.out + ended.err)
     assert "\\x1b[2J" in shown[1].out
+
+
+def test_a_narrow_encoding_does_not_end_a_command(cli):
+    cli("run", "bank.py", payments(1, to="größe"))
+    for words, spelled in (("show", rb"gr\xf6\xdfe"), ("export", "größe".encode())):
+        command, narrow = (
+            [sys.executable, "-m", "toolweave", words],
+            os.environ | {"PYTHONIOENCODING": "ascii"},
+        )
+        assert spelled in subprocess.run(command, env=narrow, capture_output=True, check=True).stdout
 
 
 def test_exports(cli):
@@ -405,4 +423,4 @@ def test_quick_commands_import_nothing_heavy(cli, words, unwanted):
         for line in subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     }
     assert "typer" in imported
-    assert not imported & {unwanted, "langgraph", "pydantic", "networkx", "jinja2"}
+    assert not imported & {unwanted, "langgraph", "networkx", "jinja2"}

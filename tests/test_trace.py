@@ -7,6 +7,10 @@ import time
 from datetime import timedelta
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.types import interrupt
 from pydantic import SecretStr
 from support import flow_of, play, until
 
@@ -26,7 +30,9 @@ from toolweave import (
 from toolweave.common.errors import NotFound
 from toolweave.common.masking import MASK
 from toolweave.graphs.examples import analyst, shop
+from toolweave.nodes import ToolStep
 from toolweave.state import store as store_module
+from toolweave.state.store import RunList
 from toolweave.testing import ScriptedModel, call
 
 
@@ -311,3 +317,23 @@ def test_reading_creates_no_database_and_no_table(db, tmp_path):
     assert list(tmp_path.iterdir()) == []
     Store(db)
     assert Store(db, create=False).runs() == []
+
+
+def test_a_tool_step_and_a_plain_interrupt_have_traces(sqlite_db):
+    graph = (
+        StateGraph(MessagesState).add_node("tools", ToolStep([nap], db=sqlite_db)).add_edge(START, "tools")
+    )
+    reply = AIMessage("", tool_calls=[{"name": "nap", "args": {"seconds": 0}, "id": "c"}])
+    graph.compile(InMemorySaver()).invoke(
+        {"messages": [("user", "go"), reply]}, {"configurable": {"thread_id": "t"}}
+    )
+    (stepped,) = Store(sqlite_db).runs()
+    assert [(span.name, span.status) for span in stepped.trace.calls] == [("nap", "done")]
+
+    flow = Workflow("test", db=sqlite_db).add_node("ask", lambda state: interrupt("Sure?"))
+    asking = flow.add_edge(START, "ask").add_edge("ask", END).run([HumanMessage("Hello")])
+    assert [span.details["question"] for span in asking.trace.requests] == ["Sure?"]
+    assert [row["input"] for row in RunList([asking, Store(sqlite_db).get(asking.id)]).to_dicts()] == [
+        "Hello"
+    ] * 2
+    assert "nap" in everything_shown(stepped) and "Sure?" in everything_shown(asking)

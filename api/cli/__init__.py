@@ -1,8 +1,10 @@
 """The `toolweave` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -11,6 +13,9 @@ from toolweave.cli import deciding, declared, demo, reading, running, serving, u
 from toolweave.cli.options import MISUSE, as_url
 from toolweave.common.display import visible
 from toolweave.common.errors import ToolweaveError
+
+# At Python's default, collecting garbage during imports takes a good part of a short command's time.
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 app = typer.Typer(
     name="toolweave",
@@ -55,6 +60,9 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its code. `TOOLWEAVE_DEBUG=1` shows the traceback behind an error."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a sign that the locale lacks must not end a run
     try:
         app(arguments, prog_name="toolweave")
     except (ToolweaveError, OSError) as error:

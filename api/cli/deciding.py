@@ -35,7 +35,7 @@ def pending(
         say("Nothing waits for a decision.")
     else:
         for request in requests:
-            print_request(request, db_words(db) or (["-w", workflow] if workflow else []))
+            print_request(request, db_words(db, workflow))
 
 
 def _decide(

@@ -66,7 +66,7 @@ def demo(
     raise typer.Exit(EXIT_CODES.get(run.status, UNFINISHED))
 
 
-_SCRIPTED = "The model is scripted; --model openai:gpt-4o-mini uses a real one."
+_SCRIPTED = "The model is scripted; --model uses a real one."
 
 
 def _decide(request: "Request") -> None:

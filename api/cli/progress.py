@@ -1,5 +1,6 @@
 """Shows a run while it goes on."""
 
+import signal
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
@@ -33,16 +34,24 @@ class Progress:
         live = Live(self._spinner, console=self._out, transient=True)
         # What tools print must stay out of a command's JSON.
         with redirect_stdout(sys.stderr):
+            before = signal.getsignal(signal.SIGINT)
             try:
                 if self._out.is_terminal:
                     live.start()
+                    signal.signal(signal.SIGINT, self._interrupt)
                 for event in stream:
                     self.run_id = event.run_id
                     self._show(event)
             finally:
+                if live.is_started:
+                    signal.signal(signal.SIGINT, before)
                 live.stop()
         assert isinstance(event, events.Finished)
         return event.run
+
+    def _interrupt(self, *_: object) -> None:
+        self._spinner.update(text=text(("stopping: writes that have started finish first", "yellow")))
+        raise KeyboardInterrupt
 
     def _show(self, event: events.Event) -> None:
         match event:

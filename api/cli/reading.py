@@ -104,7 +104,7 @@ def show(
     print_trace(run.trace, everything=full)
     for request in pending:
         say()
-        print_request(request, db_words(db) or (["-w", workflow] if workflow else []))
+        print_request(request, db_words(db, workflow))
 
 
 def export(

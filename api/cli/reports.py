@@ -144,7 +144,7 @@ def print_trace(trace: Trace, *, everything: bool = False) -> None:
         say(("█ critical path  ━ running  waiting for: · a call  ░ a person  ▒ a limit", "dim"))
     for pause in timeline.pauses:
         folded = ", folded above" if pause.folded else ""
-        say(status(pause.cause), (f", then not driven for {wording.duration(pause.seconds)}{folded}", "dim"))
+        say((f"Paused for {wording.duration(pause.seconds)}{folded}: ", "dim"), status(pause.cause))
     say()
     print_figures(wording.figures(trace.summary))
 

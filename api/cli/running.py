@@ -89,7 +89,7 @@ def resume(
     """
     from toolweave.cli.finding import workflows
 
-    targets = list(names or [])
+    targets = sorted(names or [], key=lambda name: not name.endswith(".py"))  # a file may follow the run too
     if not (everything or targets):
         raise UsageError("Name the run to resume, or pass --all. `toolweave runs` lists them.")
     run_id = None if everything else targets.pop()
@@ -202,9 +202,7 @@ def _report(
         error = f": {outcome['error']}" if outcome["error"] else ""
         say((f"Run {outcome['id']} ", "dim"), status(outcome["status"]), error)
         for request in outcome["pending"]:
-            print_request(
-                request, db_words(db) or (["-w", target] if target and not db and _has_own_db(target) else [])
-            )
+            print_request(request, db_words(db, target if target and _has_own_db(target) else None))
         if outcome["status"] in ("waiting", "interrupted", "failed"):
             say("To go on: ", command("resume", target, outcome["id"], *db_words(db)))
     codes = [least_code, *(EXIT_CODES.get(each.status, UNFINISHED) for each in runs)]
@@ -237,5 +235,5 @@ def cancel(
         return print_json(ended.trace.outcome() | {"pending": pending})
     say(f"Run {run_id} " + ("is cancelled." if ended.status == "cancelled" else "stops once its writes end."))
     for request in pending:
-        print_request(request, db_words(db))
+        print_request(request, db_words(db, workflow))
     return None

@@ -6,9 +6,11 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import Any, TextIO
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +20,10 @@ from toolweave.views import wording
 COLOURS = {"good": "green", "bad": "red", "open": "yellow", "busy": "blue", "quiet": "dim"}
 _PIPE_WIDTH = 140
 Part = str | tuple[str, str] | Text
+
+
+class _Command(Text):
+    pass
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -36,7 +42,13 @@ def text(*parts: Part) -> Text:
 
 
 def say(*parts: Part, on: Console | None = None) -> None:
-    (on or console()).print(text(*parts), soft_wrap=True)
+    """A terminal gets it wrapped at words, unless it holds a command to copy. A pipe gets whole lines."""
+    out, line = on or console(), text(*parts)
+    if not out.is_terminal or any(isinstance(part, _Command) for part in parts):
+        out.print(line, soft_wrap=True)
+        return
+    indent = min(len(line.plain) - len(line.plain.lstrip(" ")), out.width // 2)
+    out.print(Padding(line[indent:], (0, 0, 0, indent), expand=False) if indent else line)
 
 
 def status(name: str) -> Text:
@@ -76,13 +88,13 @@ def print_figures(figures: Iterable[tuple[str, str, str]]) -> None:
 
 def command(*words: str | None) -> Text:
     """A command to copy."""
-    return text((shlex.join(["toolweave", *filter(None, words)]), "bold"))
+    return _Command(visible(shlex.join(["toolweave", *filter(None, words)])), "bold")
 
 
-def db_words(db: str | None) -> list[str]:
+def db_words(db: str | None, workflow: str | None = None) -> list[str]:
     """What a command to copy needs to reach the same database. A URL with a password is not repeated."""
     if not db or not any(word == "--db" or word.startswith("--db=") for word in sys.argv):
-        return []
+        return ["-w", workflow] if workflow and not db else []
     return ["--db", "URL" if "@" in db or "password" in db else db]
 
 
@@ -90,6 +102,8 @@ def db_words(db: str | None) -> list[str]:
 def writing(output: str | None, encoding: str = "utf-8") -> Iterator[TextIO]:
     """The named file; without one, or for `-`, standard output."""
     if output in (None, "-"):
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
         yield sys.stdout
         return
     with open(str(output), "w", encoding=encoding, newline="") as file:

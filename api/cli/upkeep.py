@@ -1,11 +1,14 @@
 """The commands that delete stored runs."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolweave.cli.options import Db, Home, Json, age
 from toolweave.common.errors import NotFound
+
+if TYPE_CHECKING:
+    from toolweave import Store
 
 
 def prune(
@@ -20,7 +23,8 @@ def prune(
     from toolweave.cli.finding import find_store
 
     span = age(older_than)
-    _report(find_store(db).prune(older_than=span), as_json)
+    store = find_store(db)
+    _report(store, store.prune(older_than=span), as_json)
 
 
 def delete_thread(
@@ -32,26 +36,25 @@ def delete_thread(
     db: Db = None,
 ) -> None:
     """Delete all that is stored for a thread. It must have no unfinished run."""
-    from toolweave import Store
     from toolweave.cli.finding import find
 
-    def delete(store: Store) -> int:
+    def delete(store: "Store") -> None:
         runs = store.runs(thread=thread)
         if not runs:
             raise NotFound(
                 f"No run is in a thread {thread!r}. `toolweave runs --json` shows each run's thread."
             )
         store.delete_thread(thread)
-        return len(runs)
+        _report(store, len(runs), as_json)
 
-    _report(find(db, workflow, delete), as_json)
+    find(db, workflow, delete)
 
 
-def _report(deleted: int, as_json: bool) -> None:
+def _report(store: "Store", deleted: int, as_json: bool) -> None:
     from toolweave.cli.terminal import print_json, say
     from toolweave.views.wording import count
 
     if as_json:
         print_json({"deleted_runs": deleted})
     else:
-        say(f"Deleted {count(deleted, 'run')}.")
+        say(f"Deleted {count(deleted, 'run')} from {store.database.name}.")

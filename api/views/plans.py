@@ -55,7 +55,9 @@ class PlanPicture:
                     (home[before], home[after]), Arrow(home[before], home[after], hint=reason)
                 )
                 arrow.style = "critical" if calls[after].held_by == before else arrow.style
-        self.diagram = Diagram(boxes, list(arrows.values()))
+        self.diagram = Diagram(
+            boxes, sorted(arrows.values(), key=lambda arrow: arrow.style)
+        )  # critical on top
 
     @classmethod
     def of_plan(cls, plan: "Plan") -> "PlanPicture":

@@ -90,7 +90,7 @@ def thin_out(siblings: Sequence[Span]) -> list[Span | list[Span]]:
     """The siblings, with each long stretch of routine ones gathered in a list for a view to fold away."""
     if len(siblings) <= _SIBLINGS_SHOWN:
         return list(siblings)
-    trouble = [span for span in siblings if span.status != "done"]
+    trouble = [span for span in siblings if any(each.status != "done" for each in (span, *span.calls))]
     trouble.sort(key=lambda span: not span.requests and span.status not in ("failed", "running", "unknown"))
     slowest = sorted((span for span in siblings if span.critical), key=lambda span: -span.running)
     shown = {*siblings[:3], siblings[-1], *trouble[:_ROUTINE_SHOWN], *slowest[:_ROUTINE_SHOWN]}

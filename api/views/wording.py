@@ -101,7 +101,7 @@ def node_name(name: str) -> str:
 
 def time_of(span: "Span") -> str:
     """The figure at the end of a span's row: the time it worked, or that a person took."""
-    if span.kind == "call" and not span.attempts:
+    if span.kind == "call" and (not span.attempts or span.status in ("unknown", "interrupted")):
         return ""
     return duration(span.duration if span.kind == "request" else span.running)
 

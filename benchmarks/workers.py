@@ -60,38 +60,39 @@ def script(messages: list[Any]) -> Any:
 flow = Workflow("bench", model=ScriptedModel(script), tools=[order, pay])
 
 
-def start_worker(options: argparse.Namespace) -> "subprocess.Popen[bytes]":
-    command = [
-        sys.executable,
-        "-m",
-        "toolweave",
-        "worker",
-        f"{options.script}:flow",
-        "--db",
-        options.db,
-    ]
-    settings = os.environ | {"TOOLWEAVE_LEASE_SECONDS": str(options.lease)}
-    with open("workers.log", "a") as log:
-        return subprocess.Popen(command, env=settings, stdout=log, stderr=log)
+class WorkerProcess:
+    def __init__(self, options: argparse.Namespace) -> None:
+        command = [sys.executable, "-m", "toolweave", "worker", f"{options.script}:flow", "--db", options.db]
+        settings = os.environ | {"TOOLWEAVE_LEASE_SECONDS": str(options.lease)}
+        with tempfile.NamedTemporaryFile(dir=".", delete=False) as log:
+            self._process = subprocess.Popen(command, env=settings, stdout=log, stderr=log)
+        self._log = Path(log.name)
+
+    @property
+    def is_up(self) -> bool:
+        return "Working on" in self._log.read_text()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for line in self._log.read_text().splitlines():
+            if " INFO " not in line and not line.startswith("Working on"):
+                print(line, file=sys.stderr)
 
 
 @contextmanager
-def working(options: argparse.Namespace) -> Iterator[list["subprocess.Popen[bytes]"]]:
-    workers = [start_worker(options) for _ in range(options.workers)]
+def working(options: argparse.Namespace) -> Iterator[list[WorkerProcess]]:
+    workers = [WorkerProcess(options) for _ in range(options.workers)]
     try:
         yield workers
     finally:
         for worker in workers:
             worker.kill()
-            worker.wait()
-        for line in Path("workers.log").read_text().splitlines():
-            if " INFO " not in line and not line.startswith("Working on"):
-                print(line, file=sys.stderr)
 
 
-def rows_with(store: Store, *statuses: str) -> list[tuple[str, int]]:
-    query = select(runs.c.id, runs.c.fence).where(runs.c.status.in_(statuses))
-    return store.database.read(lambda connection: [tuple(row) for row in connection.execute(query)])
+def rows_with(store: Store, *statuses: str) -> list[Any]:
+    query = select(runs.c.id, runs.c.fence, runs.c.lease_until).where(runs.c.status.in_(statuses))
+    return store.database.read(lambda connection: list(connection.execute(query)))
 
 
 def unfinished(store: Store) -> int:
@@ -106,7 +107,7 @@ def tally(store: Store, ids: list[str]) -> dict[str, int]:
     made = effects()
     return {
         "runs": len(ids),
-        "done": len({run_id for run_id, _ in rows_with(store, "done")} & set(ids)),
+        "done": len({row.id for row in rows_with(store, "done")} & set(ids)),
         "missing_effects": sum(f"{run_id}:{name}" not in made for run_id in ids for name in ("order", "pay")),
         "repeated_effects": made.total() - len(made),
     }
@@ -136,13 +137,13 @@ def decide_all(store: Store, decided: Counter[str]) -> None:
             request.retry(by="benchmark")
 
 
-def takeovers(store: Store, held: dict[tuple[str, int], float]) -> list[float]:
-    """Seconds from the first kill that a run's owner may have died of until the next owner began."""
+def takeovers(store: Store, renewed: dict[tuple[str, int], float]) -> list[float]:
+    """Seconds from a dead owner's last renewal of its lease, which was before the kill, to the next owner."""
     return [
-        entry.started - held[run_id, entry.position - 1]
-        for run_id in {run_id for run_id, _ in held}
+        entry.started - renewed[run_id, entry.position - 1]
+        for run_id in {run_id for run_id, _ in renewed}
         for entry in store.get(run_id).entries()
-        if entry.data.get("recovered") and (run_id, entry.position - 1) in held
+        if entry.data.get("recovered") and (run_id, entry.position - 1) in renewed
     ]
 
 
@@ -151,23 +152,22 @@ def chaos(options: argparse.Namespace, store: Store, bench: Workflow) -> dict[st
     chance = random.Random(options.seed)
     ids = [bench.submit(json.dumps({"seconds": 0.5, "large": n % 5 == 0})).id for n in range(options.runs)]
     kill_at = sorted(chance.randrange(1, options.runs * 3 // 2) for _ in range(options.kills))
-    held: dict[tuple[str, int], float] = {}
+    renewed: dict[tuple[str, int], float] = {}
     decided: Counter[str] = Counter()
     began, kills = time.monotonic(), 0
     with working(options) as workers:
         while unfinished(store) and time.monotonic() < began + options.seconds:
             decide_all(store, decided)
-            # Lines of the log say which workers are up; killing one that is still importing tests nothing.
-            ready = Path("workers.log").read_text().count("Working on") - kills
-            if ready == len(workers) and kills < len(kill_at) and effects().total() >= kill_at[kills]:
-                victim, moment = workers.pop(chance.randrange(len(workers))), time.time()
+            renewed |= {(r.id, r.fence): r.lease_until - options.lease for r in rows_with(store, "running")}
+            # One that is still starting holds no run, and with none left a takeover would time a start.
+            up = [worker for worker in workers if worker.is_up]
+            if len(up) > 1 and kills < len(kill_at) and effects().total() >= kill_at[kills]:
+                victim = chance.choice(up)
                 victim.kill()
-                victim.wait()
-                held = dict.fromkeys(rows_with(store, "running"), moment) | held
-                workers.append(start_worker(options))
+                workers[workers.index(victim)] = WorkerProcess(options)
                 kills += 1
             time.sleep(0.1)
-    seconds, waits = time.monotonic() - began, takeovers(store, held)
+    seconds, waits = time.monotonic() - began, takeovers(store, renewed)
     return tally(store, ids) | {
         "seconds": round(seconds, 1),
         "kills": kills,

@@ -14,8 +14,9 @@ from .runs import get_run, last_of_thread, status_of
 from .tables import requests, runs
 
 # Only the head of a backlog is looked at, so that its length costs nothing.
-_BACKLOG_HEAD = 500
-_OFFERED_AT_ONCE = 100
+_BACKLOG_HEAD = 200
+# Few, so that a takeover does not wait while a backlog is handed over.
+_OFFERED_AT_ONCE = 20
 _FACTS = select(
     *runs.c["id", "workflow", "status", "fence", "owner", "deaths", "cancelling", "created"],
     (runs.c.lease_until - now()).label("seconds_left"),

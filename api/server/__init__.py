@@ -1,5 +1,6 @@
 """Workers, the HTTP service and the approval inbox. They need the `server` extra."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from toolweave.common.extras import lazy_names, require
@@ -14,7 +15,8 @@ __all__ = ["REVIEW", "Tokens", "Webhook", "Worker", "create_app"]
 
 if not TYPE_CHECKING:
     for _module in ("dbos", "fastapi", "fastapi_offline", "sse_starlette", "standardwebhooks", "uvicorn"):
-        require(_module, "server")
+        if not find_spec(_module):  # a worker need not pay for importing them all
+            require(_module, "server")
     __getattr__ = lazy_names(
         __name__,
         {

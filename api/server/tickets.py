@@ -5,7 +5,7 @@ Tickets can be lost, repeated or deleted without harm: a run that stays due is o
 
 import secrets
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -18,20 +18,21 @@ from toolweave.state.dialects import make_engine, use_write_ahead_log
 from toolweave.state.due import Agenda, Due
 from toolweave.state.ownership import LEASE_SECONDS
 
-OFFER_SECONDS = LEASE_SECONDS / 2
+OFFER_SECONDS = LEASE_SECONDS / 4
 SCHEMA = "toolweave_queue"
 _NAME = "toolweave_drive"
 # The same for every release of the user's code, or a deploy would strand the tickets of the one before.
 _VERSION = "toolweave-1"
 _POLL_SECONDS = 0.25
 # After this many deaths a run goes to a queue of width one, so that it takes no other suspect with it.
-_SUSPECT = 2
+_SUSPECT = 3
 _TIDIED_AT_ONCE = 2000
 _BARE: dict[str, Any] = {"load_input": False, "load_output": False}
 
 
-def _queue(workflow: str, *, suspects: bool = False) -> str:
-    return f"{'suspects' if suspects else 'runs'}:{workflow}"
+def _queue(workflow: str, deaths: int = 0) -> str:
+    """A dead worker's runs have room of their own, or their takeover would wait for other runs to end."""
+    return f"{'suspects' if deaths >= _SUSPECT else 'orphans' if deaths else 'runs'}:{workflow}"
 
 
 def _storage(database: Database) -> DBOSConfig:
@@ -40,7 +41,7 @@ def _storage(database: Database) -> DBOSConfig:
         return {
             "system_database_url": url.render_as_string(hide_password=False),
             "dbos_system_schema": SCHEMA,
-            "sys_db_idle_transaction_timeout_sec": OFFER_SECONDS,
+            "sys_db_idle_transaction_timeout_sec": 8,
         }
     # A file of its own: DBOS's tables have no prefix, and its writes need not wait for the journal's.
     url = URL.create("sqlite", database=f"{database.path}-queue")
@@ -83,13 +84,12 @@ class Tickets:
             redeem(run_id, fence)
 
         Tickets._open = True
-        widths = {_queue(name): concurrency for name in agenda.workflows}
-        widths |= {_queue(name, suspects=True): 1 for name in agenda.workflows}
+        lanes = {0: (concurrency, _POLL_SECONDS), 1: (concurrency, 1.0), _SUSPECT: (1, 1.0)}
+        queues = {_queue(name, deaths): lanes[deaths] for name in agenda.workflows for deaths in lanes}
         try:
-            DBOS.listen_queues(list(widths))
+            DBOS.listen_queues(list(queues))
             DBOS.launch()
-            for name, width in widths.items():
-                pause = _POLL_SECONDS if name.startswith("runs:") else 1.0
+            for name, (width, pause) in queues.items():
                 DBOS.register_queue(
                     name, worker_concurrency=width, polling_interval_sec=pause, on_conflict="always_update"
                 )
@@ -103,10 +103,10 @@ class Tickets:
         known = DBOS.list_workflows(workflow_ids=list(wanted), **_BARE) if wanted else []
         tickets = {ticket.workflow_id: ticket for ticket in known}
         for name, due in wanted.items():
-            ticket, queue = tickets.get(name), _queue(due.workflow, suspects=due.deaths >= _SUSPECT)
+            ticket, queue = tickets.get(name), _queue(due.workflow, due.deaths)
             if ticket and ticket.status in ("ENQUEUED", "PENDING"):
                 # DBOS does not notice that a worker died between taking a ticket and claiming its run.
-                if ticket.dequeued_at and due.seen - ticket.dequeued_at / 1000 > OFFER_SECONDS / 2:
+                if ticket.dequeued_at and due.seen - ticket.dequeued_at / 1000 > OFFER_SECONDS * 0.8:
                     DBOS.resume_workflow(name)
                 continue
             if ticket:
@@ -123,11 +123,12 @@ class Tickets:
                 due.run_id,
                 due.fence,
             )
-        self.look_now({due.workflow for due in offered})
+        self.look_now(offered)
 
-    def look_now(self, workflows: Collection[str]) -> None:
-        for name in workflows:
-            DBOS.wake_queue(_queue(name))
+    def look_now(self, like: Sequence[Due]) -> None:
+        """Poll the queues of such runs at once."""
+        for queue in {_queue(due.workflow, due.deaths) for due in like}:
+            DBOS.wake_queue(queue)
 
     def tidy(self) -> bool:
         """Delete used tickets, and those that died with their worker. True if more may be left."""

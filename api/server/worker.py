@@ -114,6 +114,7 @@ class Worker:
             try:
                 if offered := self._agenda.offer(OFFER_SECONDS):
                     tickets.issue(offered)
+                    self.wake()  # there may be more
                 if time.monotonic() > tidy_at and not tickets.tidy():
                     tidy_at = time.monotonic() + _TIDY_SECONDS
             except Exception as error:  # whatever was due stays due
@@ -152,7 +153,7 @@ class Worker:
             _log.error("Run %s cannot go on, and is tried again in a minute: %s", run_id, problem)
             self._agenda.postpone(run_id, _POSTPONE_SECONDS)
         elif self._tickets:
-            self._tickets.look_now([due.workflow])
+            self._tickets.look_now([due])
 
     async def _drive(self, due: Due) -> str | None:
         """Returns what keeps the run from going on, if anything does."""

@@ -34,6 +34,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # A task that exits also stops the loop. Its caller is told, and the other runs go on.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 def background_loop() -> asyncio.AbstractEventLoop:
     """The engine's loop; for a caller on that very loop, which would deadlock it, the next one."""
     name = threading.current_thread().name
@@ -41,7 +48,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if depth not in _loops:
             _loops[depth] = loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name=f"toolweave-loop-{depth}", daemon=True).start()
+            threading.Thread(target=_serve, args=[loop], name=f"toolweave-loop-{depth}", daemon=True).start()
         return _loops[depth]
 
 

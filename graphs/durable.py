@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -10,6 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from ..common.blocking import iterate, threaded
+from ..common.errors import UsageError
 from ..common.jsontext import digest
 from ..common.users import storable
 from ..nodes.node import SCOPE
@@ -61,8 +63,10 @@ class DurableGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 config = bind(scope, {**(config or {}), "configurable": given})
                 options["control"] = options.get("control") or session.control
                 input = input if resuming else await first_update(self.workflow, scope, input, empty=False)
-            async for chunk in super().astream(input, config, **options):
-                yield chunk
+            chunks: Any = super().astream(input, config, **options)
+            async with aclosing(chunks):  # its steps must end before the run is let go
+                async for chunk in chunks:
+                    yield chunk
             if not nested:
                 await self._conclude(session)
 
@@ -72,6 +76,8 @@ class DurableGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if nested:
             thread = run_id = digest(thread, given["checkpoint_ns"])[:16]
         elif update is None and (last := await threaded(database.read)(lambda c: last_of_thread(c, thread))):
+            if last["workflow"] != compiled.declared.name:
+                raise UsageError(f"Thread {thread!r} belongs to the workflow {last['workflow']!r}.")
             return await Tenure.claim(database, last["id"], compiled.types, reopen=True, whole_thread=True)
         order = Order.of(
             compiled.declared.name, update, storable(given.get("user")), run_id, thread, compiled.types

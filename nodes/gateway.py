@@ -64,6 +64,9 @@ async def reasons_to_ask(
         reasons.append(
             f"This looks like a duplicate: {tool.name} has just succeeded with the same arguments."
         )
+    for request in () if tool.idempotent else session.journal.unsettled():
+        if (request.tool, request.data["arguments"]) == (tool.name, valid.final):
+            reasons.append(f"The same call may already have taken effect: see request {request.id}.")
     if session.untrusted and not tool.delegates and tool.name not in session.exempt:
         reasons.append(
             f"The conversation holds untrusted text from {session.untrusted}, and {tool.name} writes."

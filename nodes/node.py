@@ -22,7 +22,7 @@ from .events import NodeStarted
 from .models.adapter import Adapter
 from .models.protocols import Protocol
 from .models.providers import adapters_for
-from .session import Paused, Scope, Stopped
+from .session import Paused, Scope, Session, Stopped
 from .site import Site
 from .state_shape import StateShape, Update
 
@@ -33,7 +33,12 @@ Instructions = str | Callable[[Any], str] | None
 
 
 def merge_ledger(ledger: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
-    return dict(change) if RUN in change else ledger | change
+    """A new run starts it afresh; within a run, visits add up."""
+    if RUN in change:
+        return dict(change)
+    return ledger | {
+        key: value if key == ANSWER else ledger.get(key, 0) + value for key, value in change.items()
+    }
 
 
 class ModelChoice:
@@ -135,6 +140,15 @@ def evidence_in(messages: Sequence[BaseMessage]) -> list[Any]:
     return found
 
 
+def distrust_history(session: Session, tools: Toolset, messages: Sequence[BaseMessage]) -> None:
+    """An application that passes the whole conversation in each time must not shed its untrusted text."""
+    for message in messages:
+        if isinstance(message, ToolMessage) and message.status == "success":
+            tool = tools.find(message.name or "")
+            if tool and tool.untrusted:
+                session.distrust(tool.name)
+
+
 class Node(ABC):
     kind: ClassVar[str]
     description: str = ""
@@ -173,7 +187,7 @@ class Node(ABC):
                 raise
             finally:
                 session.journal.save(entry)
-            ledger = {place.name: visit.count + 1} | ({} if done.answer is None else {ANSWER: done.answer})
+            ledger = {place.name: 1} | ({} if done.answer is None else {ANSWER: done.answer})
             return Command(
                 update=[*updates, (LEDGER, ledger)], goto=place.onward if done.goto is None else done.goto
             )

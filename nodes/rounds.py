@@ -25,7 +25,7 @@ from .models.prompt import Offer, Prompt
 from .models.protocols import Protocol
 from .models.reply import Reply
 from .models.transcript import Exchange, exchanges_of, ids_in
-from .node import Instructions, Step, Visit, evidence_in
+from .node import Instructions, Step, Visit, distrust_history, evidence_in
 from .offering import Catalog, Offering
 from .scheduler import Turn
 from .state_shape import Update
@@ -85,6 +85,7 @@ class Rounds:
         return self._place.shape.for_user(self._place.shape.with_updates(self._visit.values, updates))
 
     async def run(self) -> Step:
+        distrust_history(self._visit.session, self._catalog.tools, self._visit.messages)
         await self._open_offering()
         recorded = {
             turn.position: turn
@@ -176,7 +177,9 @@ class Rounds:
             turn = Turn(self._site, entry, self._offering.now(self._site).tools)
         self._open_turn = entry
         try:
-            return await turn.run()
+            calls = await turn.run()
+            self._journal.commit()  # the disk works while the next request is put together
+            return calls
         finally:
             self._open_turn = None
 

@@ -41,19 +41,22 @@ class Turn:
         self._site, self._turn, self._offered = site, turn, offered
         self._session, self._journal = site.scope.session, site.scope.session.journal
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._known: dict[int, Entry] = {}
         self._streamed: list[tuple[RawCall, Call]] = []
         self._waits: list[Paused] = []
         self._fault: BaseException | None = None
         self._halted = False
         self._idle: asyncio.Future[None] | None = None
 
-    def _entry(self, position: int, name: str, call_id: str = "") -> Entry:
-        key = call_key(self._turn.key, position)
-        entry = self._journal.entries.get(key) or Entry(
-            key, "call", name, self._turn.key, position, "waiting"
-        )
-        if call_id:
-            entry.data["id"] = call_id
+    def _entry(self, position: int, name: str, call_id: str) -> Entry:
+        if position not in self._known:
+            key = call_key(self._turn.key, position)
+            new = Entry(key, "call", name, self._turn.key, position, "waiting")
+            self._known[position] = self._journal.entries.get(key, new)
+        entry = self._known[position]
+        if entry.ended is None and not entry.data.get("attempts"):
+            entry.name = name
+        entry.data["id"] = call_id
         return entry
 
     def start_early(self, raw: RawCall) -> None:
@@ -99,7 +102,7 @@ class Turn:
         """Start nothing more, drop the reads, and let the writes that have started finish."""
         self._halted = True
         for position, task in self._tasks.items():
-            if not is_doubtful(self._entry(position, "")):
+            if not is_doubtful(self._known[position]):
                 task.cancel()
         if self._tasks:
             await uninterrupted(asyncio.wait(self._tasks.values()))
@@ -107,16 +110,15 @@ class Turn:
     async def _drop_revised(self) -> None:
         """A read that was started early does not count if the reply went on to change it."""
         final = self._turn.data["calls"]
-        for position, (raw, _) in enumerate(self._streamed):
-            if position >= len(final) or (final[position][0], final[position][1].strip()) != (
-                raw.name,
-                raw.arguments.strip(),
-            ):
+        for position in list(self._known):
+            early = self._streamed[position][0]
+            kept = [[name, arguments.strip()] for name, arguments in final[position : position + 1]]
+            if kept != [[early.name, early.arguments.strip()]]:
                 if task := self._tasks.get(position):
                     task.cancel()
                     await asyncio.wait([task])
                 self._fault = None
-                entry = self._entry(position, "")
+                entry = self._known[position]
                 entry.status, entry.ended, entry.data = "waiting", None, {}
                 entry.__dict__.pop("result", None)
 
@@ -247,11 +249,13 @@ class Turn:
         elif fault:
             self._fault = self._fault or fault
         elif self._idle and not self._fault:
-            self._advance([position])
+            try:
+                self._advance([position])
+            except Exception as error:  # in a callback it would leave the turn waiting for ever
+                self._fault = error
             if self._calls[position].writes and self._tasks:
-                asyncio.get_running_loop().call_soon(
-                    self._journal.commit
-                )  # after its successors have joined in
+                # Its result commits at once, with the starts of its successors.
+                self._journal.loop.call_soon(self._journal.commit)
         if self._idle and not self._idle.done() and (self._fault or not self._tasks):
             self._idle.set_result(None)
 

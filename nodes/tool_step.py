@@ -25,7 +25,7 @@ from ..tools.limits import Limits
 from ..tools.toolset import Toolset
 from .gateway import has_scopes
 from .models.reply import Reply
-from .node import active_callbacks, evidence_in
+from .node import active_callbacks, distrust_history, evidence_in
 from .scheduler import Turn
 from .session import Paused, Scope, Session, driving
 from .site import Site
@@ -110,6 +110,7 @@ class ToolStep(RunnableLambda[Any, Any]):
             )
         reply: Any = messages[place]
         async with self._session(messages[: place + 1], config) as session:
+            distrust_history(session, self.tools, messages)
             turn = self._turn(session.journal, reply, messages[place - 1].id if place else None)
             site = Site(
                 Scope(session),

@@ -14,6 +14,8 @@ from ..common.errors import StorageError
 from ..common.extras import require
 
 _BUSY_SECONDS = 60
+# Without these, a server that vanishes from the network is waited for for hours.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
 # A process frozen inside a transaction must lose its row locks before it loses its lease.
 _POSTGRES_BEGIN = (
     "SELECT set_config('synchronous_commit', 'on', true), "
@@ -44,10 +46,11 @@ def make_engine(url: URL) -> Engine:
         options = {"check_same_thread": False, "timeout": _BUSY_SECONDS}
         return create_engine(url.set(drivername="sqlite"), connect_args=options, hide_parameters=True)
     require("psycopg", "postgres")
+    timeouts = {name: url.query.get(name, value) for name, value in _POSTGRES_TIMEOUTS.items()}
     return create_engine(
         url.set(drivername="postgresql+psycopg"),
         # Prepared statements belong to a session, which PgBouncer's transaction mode does not keep.
-        connect_args={"prepare_threshold": None, "connect_timeout": url.query.get("connect_timeout", 10)},
+        connect_args={"prepare_threshold": None, **timeouts},
         isolation_level="READ COMMITTED",
         hide_parameters=True,
     )
@@ -93,6 +96,7 @@ def begin_write(connection: Connection) -> None:
         driver.execute("ROLLBACK")
     if "toolweave" not in connection.info:
         connection.exec_driver_sql("PRAGMA synchronous=FULL")
+        connection.exec_driver_sql("PRAGMA secure_delete=ON")
         connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
         connection.info["toolweave"] = True
     connection.exec_driver_sql("BEGIN IMMEDIATE")

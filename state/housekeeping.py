@@ -60,6 +60,7 @@ def prune_threads(connection: Connection, threads: Sequence[str], before: float)
     doomed = list(set(idle_threads(connection, before, threads)) - _unfinished(connection, threads).keys())
     count = connection.scalar(select(func.count()).where(runs.c.thread.in_(doomed)))
     erase(connection, doomed)
+    connection.execute(delete(tables.starts).where(tables.starts.c.frees_at < before))
     return count or 0
 
 

@@ -168,6 +168,10 @@ class Journal:
     def all_requests(self) -> list[Request]:
         return [request for group in self._requests.values() for request in group.values()]
 
+    def unsettled(self) -> list[Request]:
+        """The thread's writes whose outcome is still unknown."""
+        return [r for r in self.all_requests() if r.kind == "unknown" and r.status == "pending"]
+
     def ask(
         self,
         key: str,

@@ -62,13 +62,13 @@ class Ledger:
         return collections.Counter(self.lines())
 
 
-def build(db, ledger, at_point=lambda: None):
+def build(db, ledger, at_point=lambda name: None):
     """Parallel calls, a dependency, an approval, a skill, a sub-agent, a gate and a call from a node."""
 
     def act(effect: str):
-        at_point()
+        at_point(f"before {effect}")
         ledger.add(effect)
-        at_point()
+        at_point(f"after {effect}")
         return {"order_id": "o-1"}
 
     @tool(writes="payment", approval=True)
@@ -78,7 +78,7 @@ def build(db, ledger, at_point=lambda: None):
     @tool(writes="parcel", uses=[act])
     def ship(ctx: ToolContext):
         ctx.call(act, effect="pack")
-        at_point()
+        at_point("inside the skill")
         ctx.call(act, effect="label")
 
     def playing(*calls):
@@ -123,20 +123,22 @@ def operate(flow, ledger, doubts, run_id="run"):
 
 
 def live(db, folder, run_id, kill_at=None, kill_after=None):
-    """Operate a run. Die at the given point (before or after a commit or an effect), or after some seconds."""
+    """Operate a run, and die at the named point or after some seconds."""
     shorten_leases(0.2 if db.startswith("postgres") else 10)
-    points = itertools.count()
+    commits = itertools.count()
 
-    def at_point(*_):
-        if next(points) == kill_at:
+    def at_point(name):
+        if name == kill_at:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def before_commit(connection):
-        connection.info["committing"] = True
-        at_point()
+        connection.info["commit"] = number = next(commits)
+        at_point(f"before commit {number}")
 
     event.listen(Engine, "commit", before_commit)
-    event.listen(Pool, "checkin", lambda _, record: record.info.pop("committing", False) and at_point())
+    event.listen(
+        Pool, "checkin", lambda _, record: at_point(f"after commit {record.info.pop('commit', None)}")
+    )
     ledger = Ledger(Path(folder, f"{run_id}.effects"))
     flow = build(db, ledger, at_point)
     flow.compile()

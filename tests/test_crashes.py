@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import resource
 import signal
@@ -10,27 +9,41 @@ import time
 from pathlib import Path
 
 import pytest
-from crashes import Ledger, build, faults, finish, live, operate, processes, shorten_leases, spawn
+from crashes import EFFECTS, Ledger, build, faults, finish, live, operate, processes, shorten_leases, spawn
 from support import statuses, until
 
 from toolweave import AlreadyDecided, RunBusy, Store, Workflow, tool
 from toolweave.testing import ScriptedModel, call
 
 
-@pytest.mark.timeout(400)
-def test_a_kill_before_and_after_every_commit_and_effect_repeats_and_loses_nothing(db, tmp_path):
-    for point in itertools.count():
-        run_id = f"run-{point}"
-        exit_code = finish(spawn(live, db, tmp_path, run_id, kill_at=point))
-        ledger, doubts = Ledger(tmp_path / f"{run_id}.effects"), Ledger(tmp_path / "doubts")
-        operate(build(db, ledger), ledger, doubts, run_id)
-        assert faults(db, tmp_path, run_id) == [], f"killed at point {point}"
-        if exit_code == 0:
-            break
-        assert exit_code == -signal.SIGKILL
-    assert point > 40
-    for effect in ("pay o-1", "pack", "book", "mail"):
-        assert {f"{effect}: settled", f"{effect}: retried"} <= set(doubts.lines())
+def killed_and_resumed(db, folder, point):
+    """The doubts that a person was shown; None if the run ended before it reached that point."""
+    exit_code = finish(spawn(live, db, folder, point, kill_at=point))
+    assert exit_code in (0, -signal.SIGKILL)
+    ledger, doubts = Ledger(folder / f"{point}.effects"), Ledger(folder / f"{point}.doubts")
+    operate(build(db, ledger), ledger, doubts, point)
+    assert faults(db, folder, point) == [], f"killed {point}"
+    return doubts.lines() if exit_code else None
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_kill_at_every_commit_repeats_and_loses_nothing(db, tmp_path, when):
+    commits = 0
+    while killed_and_resumed(db, tmp_path, f"{when} commit {commits}") is not None:
+        commits += 1
+    assert commits > 15
+
+
+@pytest.mark.parametrize(("when", "decision"), [("before", "retried"), ("after", "settled")])
+def test_a_kill_at_every_effect_surfaces_as_unknown(db, tmp_path, when, decision):
+    for effect in EFFECTS:
+        assert f"{effect}: {decision}" in killed_and_resumed(db, tmp_path, f"{when} {effect}")
+
+
+def test_a_kill_between_a_skills_calls_repeats_neither(db, tmp_path):
+    doubts = killed_and_resumed(db, tmp_path, "inside the skill")
+    assert not [doubt for doubt in doubts if doubt.startswith(("pack", "label"))]
 
 
 def writing(db, ledger, *numbers, during=lambda number: None, **options):

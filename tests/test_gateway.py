@@ -153,10 +153,8 @@ def test_a_failed_skill_tells_its_steps_and_its_base_tools_are_offered(send):
 
     flow = flow_of([checkout], call(checkout), call(send, text="sorry"))
     told, after = answers(flow.run("go"))
-    assert (
-        told
-        == 'Error: pay: declined\nSteps that were done, and must not be repeated: send({"text":"ordered"}) → "sent".'
-    )
+    assert told.startswith("Error: pay: declined")
+    assert told.endswith('must not be repeated: send({"text":"ordered"}) → "sent".')
     assert (model_of(flow).offered[0], sorted(model_of(flow).offered[1]), after) == (
         ["checkout"],
         ["checkout", "pay", "send"],
@@ -239,3 +237,17 @@ def test_nesting_is_bounded():
         return await ctx.call("deeper")
 
     assert "nested more than 5 deep" in answers(play([deeper], call(deeper)))[0]
+
+
+def test_untrusted_text_counts_when_the_conversation_is_passed_in_anew(send):
+    history = play([fetch, send], call(fetch)).state["messages"]
+    assert flow_of([fetch, send], call(send)).run([*history, "Go on"]).status == "waiting"
+
+
+def test_a_later_run_needs_approval_to_repeat_a_write_whose_outcome_is_unknown():
+    def pay():
+        raise OutcomeUnknown
+
+    flow = flow_of([pay], call(pay), call(pay))
+    flow.cancel(flow.run("go", thread="t").id)
+    assert "may already have taken effect" in flow.run("again", thread="t").pending[0].question

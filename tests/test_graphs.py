@@ -1,5 +1,6 @@
 import asyncio
 import operator
+import sys
 from typing import Annotated, Literal, TypedDict
 
 import pytest
@@ -455,3 +456,19 @@ def test_a_large_group_offers_what_fits_and_can_search_for_more():
 def test_an_answer_from_a_plain_node_is_the_output():
     flow = chain(Workflow("w").add_node("say", lambda state: {"messages": [AIMessage("Hello")]}), "say")
     assert flow.run("hi").output == "Hello"
+
+
+def test_a_group_reached_by_a_send_and_then_by_an_edge_is_visited_anew_each_time():
+    routes = iter(["g", "g", Send("g", {"messages": [("user", "aside")]}), "g", END])
+    flow = Workflow("w", model=ScriptedModel(list("abcd"))).add_node("g", ToolGroup([]))
+    flow.add_node("next", Router(lambda state: next(routes), ["g", END])).add_edge(START, "next").add_edge(
+        "g", "next"
+    )
+    assert [message.text for message in flow.run("go").state["messages"]] == ["go", *"abcd"]
+
+
+def test_a_node_that_exits_fails_its_run_and_leaves_the_engine_working():
+    flow = chain(Workflow("w").add_node("leave", lambda state: sys.exit(3)), "leave")
+    with pytest.raises(SystemExit):
+        flow.run("go", run_id="r")
+    assert (flow.get("r").error, flow_of([]).run("go").status) == ("SystemExit: 3", "done")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .jsontext import dumps
+from .jsontext import as_text, dumps
 
 MASK = "********"
 # A shorter value occurs in other text by chance, so it is hidden only where it stands alone.
@@ -15,7 +15,7 @@ class Masker:
     """Replaces the given secrets wherever they occur in a JSON value."""
 
     def __init__(self, secrets: Iterable[Any]) -> None:
-        self._secrets = {str(secret) for secret in secrets} - {""}
+        self._secrets = {as_text(secret) for secret in secrets} - {""}
         spellings = {
             spelling
             for secret in self._secrets
@@ -30,10 +30,10 @@ class Masker:
         if not self._secrets:
             return value
         if isinstance(value, dict):
-            return {key: self(item) for key, item in value.items()}
+            return {self(key): self(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self(item) for item in value]
-        if isinstance(value, str | int | float) and str(value) in self._secrets:
+        if isinstance(value, str | int | float) and as_text(value) in self._secrets:
             return MASK
         return self._pattern.sub(MASK, value) if isinstance(value, str) else value
 

@@ -68,7 +68,7 @@ class Workflow(Displayed):
         exempt: Iterable[Any] = (),
         observers: Sequence[Listener] = (),
     ) -> None:
-        self.name, self.observers, self._db = runs.check_name("A workflow's name", name), list(observers), db
+        self.name, self.observers, self.db = runs.check_name("A workflow's name", name), list(observers), db
         self.declared = Declaration(
             name=name,
             summary=description or f"Hands a task to the {name} workflow, and returns its answer.",
@@ -137,11 +137,11 @@ class Workflow(Displayed):
 
     @cached_property
     def compiled(self) -> Compiled:
-        return compile_workflow(self.declared, self._db)
+        return compile_workflow(self.declared, self.db)
 
     @cached_property
     def database(self) -> Database:
-        return Database.open(self._db)
+        return Database.open(self.db)
 
     def compile(self) -> Graph:
         """The workflow as a LangGraph graph. Raises `DeclarationError` with every problem it has."""
@@ -153,7 +153,7 @@ class Workflow(Displayed):
         other.__dict__.pop("compiled", None)
         other.declared = self.declared.copy(self.declared.model if model is None else ModelChoice(model))
         if db is not None:
-            other._db = db
+            other.db = db
             other.__dict__.pop("database", None)
         return other
 

@@ -8,6 +8,7 @@ from itertools import count
 
 from ..common.errors import ModelUnavailable, RunFailure, ToolweaveError, describe
 from ..state.entries import Entry
+from ..tools.calls import RawCall, secrets_in
 from .events import ModelRetried, Text
 from .models.adapter import Adapter
 from .models.prompt import Prompt
@@ -93,7 +94,9 @@ class Model:
 
         # Under a forced choice the whole reply may be thrown away, so nothing of it starts early.
         runs_calls = prompt.choice == "auto" and len(site.tools) > 0
-        watch = Watch(on_text, turn.start_early if runs_calls else lambda _: None, session.streaming)
+        held: list[str] = []  # it may hold a secret, which is known as one only from the calls after it
+        hear = held.append if tools.has_secrets else on_text
+        watch = Watch(hear, turn.start_early if runs_calls else lambda _: None, session.streaming)
         session.journal.save(entry)
         try:
             reply = await adapter.ask(prompt, self._protocol, watch)
@@ -111,6 +114,9 @@ class Model:
         self._protocol.read(reply, tools)
         reply.reopen_last_call()
         calls = reply.journalled_calls()
+        if held:
+            session.keep_secret([s for call in calls for s in secrets_in(RawCall(*call), tools, site.limits)])
+            on_text("".join(held))
         tokens = reply.tokens or (
             sum(exchange.tokens for exchange in exchanges) + prompt.offer.tokens,
             estimate_tokens(reply.text + "".join(arguments for _, arguments in calls)),

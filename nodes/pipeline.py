@@ -142,14 +142,13 @@ def _record_arguments(site: Site, tool: Tool, valid: Arguments, entry: Entry) ->
         data["write"] = True
     if tool.delegates:
         data["skill"] = True
-    note_secrets(site, tool, valid.final, entry)
-
-
-def note_secrets(site: Site, tool: Tool, arguments: dict[str, Any], entry: Entry) -> None:
     if tool.parameters.has_secrets:
-        secrets = [*entry.data.get("secrets", ()), *tool.parameters.shape.secrets(arguments)]
-        entry.data["secrets"] = list(dict.fromkeys(secrets))
-        site.scope.session.keep_secret(secrets)
+        note_secrets(site, tool.parameters.shape.secrets(valid.final), entry)
+
+
+def note_secrets(site: Site, secrets: list[Any], entry: Entry) -> None:
+    entry.data["secrets"] = list(dict.fromkeys([*entry.data.get("secrets", ()), *secrets]))
+    site.scope.session.keep_secret(secrets)
 
 
 def _rejection(request: Request) -> str:

@@ -14,7 +14,7 @@ from ..state.conversation import call_key
 from ..state.entries import Entry
 from ..state.tenure import is_doubtful
 from ..tools import references
-from ..tools.calls import Call, RawCall, prepare
+from ..tools.calls import Call, RawCall, prepare, secrets_in
 from ..tools.ids import check_ids
 from ..tools.parameters import Arguments
 from ..tools.plan import Dependencies, Plan, plan_calls
@@ -163,9 +163,10 @@ class Turn:
         calls = self._calls = self._prepare()
         sent = self._turn.data["message"].tool_calls
         self._entries = [self._entry(p, call.name, sent[p]["id"]) for p, call in enumerate(calls)]
-        for call, entry in zip(calls, self._entries, strict=True):
-            if call.tool and call.tool.parameters.has_secrets and entry.ended is None:
-                pipeline.note_secrets(self._site, call.tool, call.literal, entry)
+        for entry in self._entries if self._offered.has_secrets else ():
+            raw = RawCall(*self._turn.data["calls"][entry.position])
+            if entry.ended is None and (secrets := secrets_in(raw, self._offered, self._site.limits)):
+                pipeline.note_secrets(self._site, secrets, entry)
                 self._journal.save(entry)
         plan = self._plan()
         self._rank = {position: rank for rank, position in enumerate(plan.order)}

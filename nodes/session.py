@@ -141,7 +141,9 @@ class Session:
         status, message = self.status, None
         if isinstance(error, GraphInterrupt):
             status = "waiting"
-        elif isinstance(error, Stopped | GraphDrained) or (error and not isinstance(error, Exception | SystemExit)):
+        elif isinstance(error, Stopped | GraphDrained) or (
+            error and not isinstance(error, Exception | SystemExit)
+        ):
             status = "interrupted"
         elif isinstance(error, GraphRecursionError):
             status, message = (

@@ -2,6 +2,7 @@ import uuid
 from typing import Annotated
 
 import pytest
+from endpoint import Answer, wire_call
 from pydantic import AfterValidator, Field, SecretStr
 from support import answers, flow_of, statuses, until
 
@@ -162,3 +163,22 @@ def test_a_secret_is_masked_and_survives_an_edit_of_other_arguments():
     request.approve(by="ada", arguments=request.arguments | {"name": "b"})
     assert "hunter2" not in repr(list(flow.stream(run_id=run.id)))
     assert got == [("b", "hunter2")]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("login", '{"password": "hunter2"}'),
+        ("logn", '{"password": "hunter2"}'),
+        ("login", '{"password": "hunter2'),
+    ],
+)
+def test_a_secret_is_masked_in_a_faulty_call_and_in_the_text_before_a_sound_one(endpoint, name, arguments):
+    def login(password: SecretStr):
+        return "Welcome"
+
+    text = "Using hunter2" if arguments.endswith("}") else "Logging in"
+    endpoint.script = [Answer({"content": text, "tool_calls": [wire_call(name, arguments, "c")]}), "done"]
+    events = list(flow_of([login]).replace(model=endpoint.model()).stream("go"))
+    assert "".join(event.text for event in events if event.kind == "text").startswith(text[:6])
+    assert "hunter2" not in repr(events) + events[-1].run.trace.to_html()

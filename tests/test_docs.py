@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from toolweave.testing import call
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -25,7 +27,14 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_examples_print_what_the_page_says(page, tmp_path):
+def test_examples_print_what_the_page_says(page, tmp_path, endpoint, monkeypatch):
+    # The README's example names a real model, for which a scripted server stands in.
+    order = [
+        call("pay_order", order_id="{{2.order_id}}", amount="{{2.total}}"),
+        call("create_order", sku="mug", quantity=8),
+    ]
+    endpoint.script = [order, "Paid."]
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
     codes, expected = zip(*examples(page), strict=True)
     (tmp_path / "page.py").write_text(f"print({BOUNDARY!r}, end='')\n".join(codes))
     result = subprocess.run(

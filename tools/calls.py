@@ -11,7 +11,7 @@ from .parameters import Arguments
 from .references import Reference, find_references, without_references
 from .tool import Tool
 from .toolset import Toolset
-from .values import InvalidArguments, parse_arguments
+from .values import InvalidArguments, parse_arguments, to_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +84,17 @@ class Call:
             except InvalidArguments:
                 return False
         return self.refusal is None
+
+
+def secrets_in(raw: RawCall, tools: Toolset, limits: Limits) -> list[Any]:
+    """What must be masked in a call, also in one that misspells its tool or breaks its JSON."""
+    tool = tools.find(raw.name)
+    meant = [each for each in ([tool] if tool else tools) if each.parameters.has_secrets]
+    try:
+        arguments = without_references(parse_arguments(raw.arguments, limits), tools) if meant else {}
+    except InvalidArguments:
+        return [raw.arguments]
+    return [secret for each in meant for secret in each.parameters.shape.secrets(to_json(arguments))]
 
 
 def prepare(raw: RawCall, tools: Toolset, limits: Limits, *, literal: bool = False) -> Call:

@@ -64,6 +64,10 @@ class Toolset:
     def _by_wire_name(self) -> dict[str, Tool]:
         return {self._wire_names[name]: tool for name, tool in self.by_name.items()}
 
+    @cached_property
+    def has_secrets(self) -> bool:
+        return any(tool.parameters.has_secrets for tool in self)
+
     def only(self, names: Iterable[str]) -> "Toolset":
         """Some of the tools, in the given order, under the wire names they have here."""
         subset = Toolset(self.by_name[name] for name in names)

@@ -128,7 +128,7 @@ def graph(
 
     form = chosen_format(form, output, {"mermaid": (".mmd",), "svg": (".svg",)})
     flow = one_workflow(workflow, db)
-    run = None if run_id is None else flow.get(Store(flow._db, create=False).get(run_id).id)
+    run = None if run_id is None else flow.get(Store(flow.db, create=False).get(run_id).id)
     drawing = (views.graph_svg if form == "svg" else views.graph_mermaid)(flow, run)
     with writing(output) as file:
         file.write(drawing)

@@ -43,12 +43,12 @@ def _databases(db: str | None, workflow: str | None) -> Iterator[Any]:
     if db:
         yield db
     elif workflow and _is_code(workflow):
-        yield from (flow._db for flow in workflows([workflow]).values())
+        yield from (flow.db for flow in workflows([workflow]).values())
     else:
         yield None
         if listed_targets()[0]:
             listed = workflows([])
-            yield from (flow._db for flow in ([listed[workflow]] if workflow in listed else listed.values()))
+            yield from (flow.db for flow in ([listed[workflow]] if workflow in listed else listed.values()))
 
 
 def find(db: str | None, workflow: str | None, look: Callable[[Store], T]) -> T:

@@ -20,10 +20,7 @@ _PLAN_LINES = 8
 
 
 class Progress:
-    """A line for each thing that ends and, at a terminal, a spinner with what is in flight.
-
-    The model's text is left out until the run ends: a secret in it may not be known as one yet.
-    """
+    """A line for each thing that ends and, at a terminal, a spinner with what is in flight."""
 
     def __init__(self, out: Console) -> None:
         self._out, self._spinner = out, Spinner("dots", style="blue")

@@ -110,7 +110,7 @@ def _owner(flows: "dict[str, Workflow]", run_id: str) -> "Workflow":
     missing = NotFound()
     for flow in flows.values():
         try:
-            name = Store(flow._db, create=False).get(run_id).workflow
+            name = Store(flow.db, create=False).get(run_id).workflow
         except NotFound as error:
             missing = error
             continue
@@ -129,7 +129,7 @@ def _resumable(flows: "Iterable[Workflow]") -> "list[tuple[Workflow, Run]]":
     found, missing = [], []
     for flow in flows:
         try:
-            store = Store(flow._db, create=False)
+            store = Store(flow.db, create=False)
         except NotFound as error:
             missing.append(error)
             continue
@@ -212,7 +212,7 @@ def _report(
 def _has_own_db(target: str) -> bool:
     from toolweave.cli.finding import workflows
 
-    return any(flow._db is not None for flow in workflows([target]).values())
+    return any(flow.db is not None for flow in workflows([target]).values())
 
 
 def cancel(

@@ -150,13 +150,17 @@ def takeovers(store: Store, renewed: dict[tuple[str, int], float]) -> list[float
 def chaos(options: argparse.Namespace, store: Store, bench: Workflow) -> dict[str, Any]:
     """Kills a random worker with SIGKILL at random points of the work, and starts another in its place."""
     chance = random.Random(options.seed)
-    ids = [bench.submit(json.dumps({"seconds": 0.5, "large": n % 5 == 0})).id for n in range(options.runs)]
+    tasks = [json.dumps({"seconds": 0.5, "large": n % 5 == 0}) for n in range(options.runs)]
     kill_at = sorted(chance.randrange(1, options.runs * 3 // 2) for _ in range(options.kills))
     renewed: dict[tuple[str, int], float] = {}
     decided: Counter[str] = Counter()
     began, kills = time.monotonic(), 0
     with working(options) as workers:
-        while unfinished(store) and time.monotonic() < began + options.seconds:
+        while not all(worker.is_up for worker in workers) and time.monotonic() < began + options.seconds:
+            time.sleep(0.1)
+        ids: list[str] = []
+        while (tasks or unfinished(store)) and time.monotonic() < began + options.seconds:
+            ids += [bench.submit(tasks.pop()).id for _ in tasks[:50]]
             decide_all(store, decided)
             renewed |= {(r.id, r.fence): r.lease_until - options.lease for r in rows_with(store, "running")}
             # One that is still starting holds no run, and with none left a takeover would time a start.

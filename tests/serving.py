@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from toolweave import User
 from toolweave.server import REVIEW, Tokens, Worker, create_app
 from toolweave.server.listening import listen
 
+_NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates for each client is slow
 PEOPLE = {"ada": [REVIEW], "eve": [REVIEW], "bob": [], "cy": []}
 
 
@@ -80,10 +82,14 @@ class Service:
 
     def __init__(self, flow, url):
         self.flow, self.url = flow, url
-        self.nobody = httpx2.Client(base_url=url, timeout=30, trust_env=False)
+        self.nobody = httpx2.Client(base_url=url, timeout=30, trust_env=False, verify=_NO_ROOTS)
         for name in PEOPLE:
             headers = {"Authorization": f"Bearer {token_of(name)}"}
-            setattr(self, name, httpx2.Client(base_url=url, headers=headers, timeout=30, trust_env=False))
+            setattr(
+                self,
+                name,
+                httpx2.Client(base_url=url, headers=headers, timeout=30, trust_env=False, verify=_NO_ROOTS),
+            )
 
     def waiting(self, name, /, **arguments):
         """The request of a run of Bob's that has stopped at that call."""

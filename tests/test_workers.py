@@ -203,9 +203,9 @@ def test_a_run_that_keeps_killing_its_worker_fails(local, sqlite_db):
 
 def test_no_run_is_lost_or_repeated_while_workers_are_killed(postgres_db):
     script = Path(__file__).parents[1] / "benchmarks/workers.py"
-    options = ["--db", postgres_db, "--runs", "40", "--kills", "2", "--lease", "3", "--seconds", "100"]
+    options = ["--db", postgres_db, "--runs", "50", "--kills", "2", "--lease", "3", "--seconds", "100"]
     result = json.loads(subprocess.check_output([sys.executable, script, "chaos", *options]))
-    assert (result["done"], result["missing_effects"], result["repeated_effects"]) == (40, 0, 0)
+    assert (result["done"], result["missing_effects"], result["repeated_effects"]) == (50, 0, 0)
     assert result["takeovers"] > 0
 
 
@@ -254,3 +254,9 @@ def test_mistakes_in_setting_up_are_explained(local):
             mistake()
     with Worker(local), pytest.raises(ToolweaveError, match="has a worker already"):
         Worker(local).start()
+
+
+def test_without_the_extra_the_command_names_it():
+    program = "import sys; sys.modules['dbos'] = None; from toolweave.cli import main; main(['worker', 'x'])"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, "needs the 'server' extra" in ended.stderr) == (2, True)

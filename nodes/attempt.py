@@ -1,12 +1,15 @@
 """One attempt to run a function of the user's, against a clock that counts only its own running time."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
-from .slots import process
+from .slots import Mailbox, process
 
 # How long a cancelled coroutine may take to clean up before it counts as still running.
 _GRACE_SECONDS = 0.25
@@ -15,7 +18,8 @@ _GRACE_SECONDS = 0.25
 class Attempt:
     """After `run`, either `timed_out` is set, or `error`, or `value` holds the result."""
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
         self._loop = asyncio.get_running_loop()
         self._left = timeout
         self._timer: asyncio.TimerHandle | None = None
@@ -28,7 +32,7 @@ class Attempt:
         self.ended = False
         self.overdue: Future[None] | None = None
         """Set if it still runs after its timeout; it completes when the attempt does end."""
-        self._thread: Future[Any] | None = None
+        self._returned = False
 
     def pause(self) -> None:
         self._pauses += 1
@@ -55,6 +59,7 @@ class Attempt:
             self.error = error
         self.ended = True
         self._wake()
+        self._end_overdue()
 
     def _call(self, function: Callable[[], Any]) -> None:
         try:
@@ -63,8 +68,15 @@ class Attempt:
             self.error = error
         # A plain function may return a coroutine, as a lambda around an async one does.
         self.ended = not inspect.isawaitable(self.value)
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._wake if self.ended else self._await_returned)
+        self._returned = True
+        self._mailbox.post(self._wake if self.ended else self._await_returned)
+        if self.ended or self.timed_out:
+            self._end_overdue()
+
+    def _end_overdue(self) -> None:
+        if self.overdue:
+            with contextlib.suppress(InvalidStateError):  # the loop and the thread may both notice the end
+                self.overdue.set_result(None)
 
     def _await_returned(self) -> None:
         if not self._woken.done():
@@ -76,7 +88,7 @@ class Attempt:
         if is_async:
             self._task = self._loop.create_task(self._await(function))
         else:
-            self._thread = process.threads.submit(lambda: self._call(function))
+            process.threads.submit(partial(copy_context().run, self._call, function))
         try:
             await self._woken
         except asyncio.CancelledError:
@@ -96,9 +108,9 @@ class Attempt:
             self.timed_out = self.error is not None
             return
         self.timed_out = True
-        overdue = self.overdue = Future()
-        source: Any = self._task or self._thread
-        source.add_done_callback(lambda _: overdue.set_result(None))
+        self.overdue = Future()
+        if self.ended or (self._returned and not self._task):
+            self._end_overdue()
 
 
 async def evaluate(function: Callable[[], Any]) -> Any:

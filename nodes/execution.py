@@ -86,7 +86,7 @@ class Execution:
         if tool.idempotent and may_retry:
             return None
         if tool.reconcile:
-            asking = Attempt(tool.timeout)
+            asking = Attempt(tool.timeout, self._session.mailbox)
             await asking.run(
                 partial(tool.reconcile, self._valid.values, self._ctx), is_async=tool.reconcile.is_async
             )
@@ -112,7 +112,7 @@ class Execution:
             if (waited := time.time() - queued) > 0.001:
                 data["limited"] = round(data.get("limited", 0) + waited, 6)
             await self._mark_started()
-            attempt = Attempt(tool.timeout)
+            attempt = Attempt(tool.timeout, self._session.mailbox)
             ctx = (
                 self._ctx
                 if data["attempts"] == 1

@@ -5,6 +5,7 @@ journalled → run → result recorded.
 """
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -78,7 +79,7 @@ async def _check_and_run(site: Site, call: Call, entry: Entry, fill: Fill) -> Ou
     host = Host(site, tool, entry, process)
     ctx = ToolContext(
         user=session.user,
-        idempotency_key=digest(session.journal.thread, entry.key, *_salt(session.journal, entry)),
+        idempotency_key=_idempotency_key(session.journal, entry),
         run_id=session.run_id,
         thread=session.journal.thread,
         call_id=entry.data.get("id", entry.key),
@@ -99,9 +100,11 @@ async def _check_and_run(site: Site, call: Call, entry: Entry, fill: Fill) -> Ou
     return await Execution(site, tool, valid, entry, ctx, host).run()
 
 
-def _salt(journal: Journal, entry: Entry) -> tuple[float, ...]:
-    """A model's reply has a random id. Other keys recur when a run id is used again in a new database."""
-    return () if journal.entries.get(entry.parent, entry).kind == "turn" else (entry.started,)
+def _idempotency_key(journal: Journal, entry: Entry) -> str:
+    # A reply's id is random, but a node's key recurs when a run id is used again in a new database.
+    under_a_reply = journal.entries.get(entry.parent, entry).kind == "turn"
+    name = f"{journal.thread}\n{entry.key}\n{'' if under_a_reply else entry.started}"
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def edit_of(journal: Journal, key: str) -> Request | None:

@@ -20,6 +20,7 @@ from ..state.requests import Request
 from ..state.tenure import Tenure, is_doubtful
 from .duplicates import Writes
 from .events import Event
+from .slots import Mailbox
 
 Listener = Callable[[Event], object]
 _log = logging.getLogger("toolweave")
@@ -57,6 +58,7 @@ class Session:
         self.status = "done"
         self.output: Any = None
         self.control = RunControl()
+        self.mailbox = Mailbox(self.journal.loop)
         self.steps: set[asyncio.Task[Any]] = set()
         self._calls: set[asyncio.Task[Any]] = set()
         mine = [entry for entry in self.journal.entries.values() if entry.run_id == self.run_id]

@@ -1,14 +1,12 @@
 """Bounds how many calls run at once, across the event loops and threads of a process."""
 
 import asyncio
+import contextlib
 import os
-import queue
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import copy_context
-from typing import Any
 
 _IDLE_SECONDS = 10
 
@@ -50,44 +48,75 @@ class Slots:
 
 
 class Threads:
-    """Daemon threads, reused while idle. A standard pool would keep a process with a hung tool alive."""
+    """Daemon threads, reused while idle. A standard pool would keep a process with a hung tool alive.
+
+    Only one thread is being woken at a time, and it wakes the next if work is left. So blocking tools all
+    get a thread, while quick ones are drained by a few, which do not fight over the interpreter's lock.
+    """
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._idle = 0
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._work: deque[Callable[[], None]] = deque()
+        self._idle: list[threading.Lock] = []
+        self._waking = False
 
-    def submit(self, function: Callable[[], Any]) -> "Future[Any]":
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-        context = copy_context()
-
-        def work() -> None:
-            try:
-                future.set_result(context.run(function))
-            except BaseException as error:
-                future.set_exception(error)
-
+    def submit(self, work: Callable[[], None]) -> None:
+        """`work` must not raise."""
         with self._guard:
-            self._work.put(work)
+            self._work.append(work)
+            self._wake_one()
+
+    def _wake_one(self) -> None:
+        if self._work and not self._waking:
             if self._idle:
-                self._idle -= 1
-                return future
-        threading.Thread(target=self._serve, name="toolweave-tool", daemon=True).start()
-        return future
+                self._idle.pop().release()
+            else:
+                threading.Thread(target=self._serve, name="toolweave-tool", daemon=True).start()
+            self._waking = True
 
     def _serve(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
         while True:
-            try:
-                self._work.get(timeout=_IDLE_SECONDS)()
-            except queue.Empty:
-                with self._guard:
-                    if self._idle:
-                        self._idle -= 1
-                        return
-                continue
             with self._guard:
-                self._idle += 1
+                self._waking = False
+            while work := self._next(alarm):
+                work()
+            if not alarm.acquire(timeout=_IDLE_SECONDS):
+                with self._guard:
+                    if alarm in self._idle:
+                        return self._idle.remove(alarm)
+                alarm.acquire()
+
+    def _next(self, alarm: threading.Lock) -> Callable[[], None] | None:
+        with self._guard:
+            if not self._work:
+                self._idle.append(alarm)
+                return None
+            work = self._work.popleft()
+            self._wake_one()
+            return work
+
+
+class Mailbox:
+    """Hands callbacks from threads to a loop, and wakes the loop once for all that have gathered."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._announced = False
+
+    def post(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+        if not self._announced:
+            self._announced = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed while a tool hung
+                self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._announced = False
+        while self._callbacks:
+            self._callbacks.popleft()()
 
 
 class _Process:

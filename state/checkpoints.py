@@ -17,7 +17,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from ..common.jsontext import dumps
 from . import tables
-from .packing import LONG_TEXT, Packer, to_bytes
+from .packing import LONG_TEXT, Packer, json_bytes
 from .unpacking import Unpacker
 from .writer import Origin, Rows
 
@@ -95,7 +95,7 @@ class ThreadCheckpoints:
             "id": checkpoint["id"],
             "parent": parent,
             "run_id": run_id,
-            "body": to_bytes(dumps([self.packer.encode(rest), list(tip.values.items())])),
+            "body": json_bytes([self.packer.encode(rest), list(tip.values.items())]),
             "meta": self.packer.pack(dict(metadata)),
         }
         self._tips[namespace] = tip
@@ -103,8 +103,8 @@ class ThreadCheckpoints:
 
     def _store_value(self, value: Any) -> Any:
         encoded = self.packer.encode(value)
-        text = dumps(encoded)
-        return encoded if len(text) < LONG_TEXT else {"$r": self.packer.store(to_bytes(text))}
+        body = json_bytes(encoded)
+        return encoded if len(body) < LONG_TEXT else {"$r": self.packer.store(body)}
 
     def _store_list(self, value: list[Any], before: tuple[str, list[str]] | None) -> tuple[str, list[str]]:
         items = self.packer.encode(value)
@@ -113,7 +113,7 @@ class ThreadCheckpoints:
             return before
         parts = _change(before[1] if before else [], names, items)
         base = before[0] if before and any(len(part) == 2 for part in parts) else None
-        return self.packer.store(to_bytes(dumps(parts)), base), names
+        return self.packer.store(json_bytes(parts), base), names
 
     def write_rows(
         self, namespace: str, checkpoint: str, writes: Sequence[tuple[str, Any]], task: str, path: str
@@ -121,7 +121,7 @@ class ThreadCheckpoints:
         common = {"thread": self.packer.thread, "namespace": namespace, "checkpoint": checkpoint}
         rows = [
             {**common, "task": task, "path": path, "slot": WRITES_IDX_MAP.get(channel, slot)}
-            | {"channel": channel, "body": to_bytes(dumps(self._store_value(value)))}
+            | {"channel": channel, "body": json_bytes(self._store_value(value))}
             for slot, (channel, value) in enumerate(writes)
         ]
         return {tables.blobs: self.packer.take_blobs(), _writes: rows}
@@ -199,7 +199,7 @@ def delta_history(
         open_at[ancestor.id] = set(unseeded)
         for channel, encoded in unpacker.encoded(ancestor.body)[1]:
             if channel in unseeded:
-                unpacker.fetch(connection, [to_bytes(dumps(encoded))])
+                unpacker.fetch(connection, [json_bytes(encoded)])
                 history[channel]["seed"] = unpacker.decode(encoded)
                 unseeded.remove(channel)
         if not unseeded:

@@ -6,7 +6,7 @@ The format is JSON in UTF-8, with lone surrogates passed through. An object with
     $l       the hash of a list, stored as slices of an earlier list and new items
     $m       a message: its type, then its fields that are not at their defaults
     $o       an object of a declared class: the class's name, then its fields
-    $c       a tuple, set or frozenset; a dict with unusual keys; a huge integer; or a Send
+    $c       a tuple, set or frozenset; a dict with unusual keys; a huge integer or NaN; or a Send
     $x       a date, Decimal, bytes or the like, in LangGraph's own format, in base64
 
 A larger blob is a Zstandard frame, whose first bytes cannot begin UTF-8.
@@ -15,9 +15,12 @@ A larger blob is a Zstandard frame, whose first bytes cannot begin UTF-8.
 import base64
 import hashlib
 import logging
+import math
+import threading
 from functools import cache
 from typing import Any
 
+import orjson
 import zstandard
 
 from ..common.errors import UsageError
@@ -32,6 +35,21 @@ _log = logging.getLogger("toolweave")
 
 def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
+
+
+def json_bytes(encoded: Any) -> bytes:
+    try:
+        return orjson.dumps(encoded)
+    except TypeError:  # a lone surrogate, an integer beyond 64 bits, or very deep nesting
+        return to_bytes(dumps(encoded))
+
+
+class _Compressor(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+
+
+_compressor = _Compressor()
 
 
 @cache
@@ -61,7 +79,11 @@ def _warn_undeclared(name: str) -> None:
 def snapshot(value: Any) -> Any:
     """A copy deep enough to notice a later change in place."""
     if type(value) is dict:
-        return {key: snapshot(item) for key, item in value.items()} if value else {}
+        copied = value.copy()
+        for key, item in value.items():
+            if type(item) is dict or type(item) is list:
+                copied[key] = snapshot(item) if item else type(item)()
+        return copied
     return [snapshot(item) for item in value] if type(value) is list else value
 
 
@@ -95,12 +117,12 @@ class Packer:
         fingerprint = hashlib.sha256(base.encode() + body if base else body).digest()
         name = base64.urlsafe_b64encode(fingerprint[:15]).decode()
         if len(body) >= _WORTH_COMPRESSING:
-            body = zstandard.compress(body, 1)
+            body = _compressor.compress(body)
         self._blobs.append({"thread": self.thread, "hash": name, "base": base, "body": body})
         return name
 
     def pack(self, value: Any) -> bytes:
-        return to_bytes(dumps(self.encode(value)))
+        return json_bytes(self.encode(value))
 
     def encode(self, value: Any) -> Any:
         kind: Any = type(value)
@@ -110,17 +132,20 @@ class Packer:
             if value not in self._texts:
                 self._texts[value] = self.store(to_bytes(value))
             return {"$t": self._texts[value]}
-        if value is None or kind is float or kind is bool or (kind is int and -_HUGE < value < _HUGE):
-            return value
         if kind is dict:
             encoded = {}
             for key, item in value.items():
                 if type(key) is not str or key[:1] == "$":
                     return {"$c": ["dict", [[self.encode(k), self.encode(v)] for k, v in value.items()]]}
-                encoded[key] = self.encode(item)
+                short_text = type(item) is str and len(item) < LONG_TEXT
+                encoded[key] = item if short_text else self.encode(item)
             return encoded
         if kind is list:
             return [self.encode(item) for item in value]
+        if kind is float:
+            return value if math.isfinite(value) else {"$c": ["float", str(value)]}
+        if value is None or kind is bool or (kind is int and -_HUGE < value < _HUGE):
+            return value
         if (defaults := _message_defaults(kind)) is not None:
             return {"$r": self._message(value, defaults)}
         return self._encode_rare(value, kind)
@@ -131,7 +156,7 @@ class Packer:
             self._messages[id(message)] = known
             return known[2]
         fields = {name: item for name, item in message.__dict__.items() if item != defaults.get(name)}
-        name = self.store(to_bytes(dumps({"$m": [message.type, self.encode(fields | message.model_extra)]})))
+        name = self.store(json_bytes({"$m": [message.type, self.encode(fields | message.model_extra)]}))
         self.note_stored(message, name)
         return name
 

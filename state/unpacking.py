@@ -142,24 +142,24 @@ class Unpacker:
             return put_together(kind, inner) if kind else inner
         if tag == "$x" and label in ("msgpack", "bytes", "bytearray"):
             return leaf_serializer().loads_typed((label, base64.b64decode(inner)))
-        return self._collection(label, inner)
+        return self._builtin(label, inner)
 
-    def _collection(self, label: str, inner: Any) -> Any:
+    def _builtin(self, label: str, inner: Any) -> Any:
         if label == "int":
             return int(inner, 16)
         if label == "Send":
             from langgraph.types import Send
 
             return Send(inner[0], inner[1], timeout=inner[2])
-        if label not in _COLLECTIONS:
+        if label not in _BUILTINS:
             raise StorageError(f"Thread {self.thread!r} holds a value of the unknown kind {label!r}.")
         try:
-            return _COLLECTIONS[label](inner)
+            return _BUILTINS[label](inner)
         except TypeError:  # members that came back as plain dicts cannot be hashed
             return inner
 
 
-_COLLECTIONS: dict[str, Any] = {"dict": dict, "tuple": tuple, "set": set, "frozenset": frozenset}
+_BUILTINS: dict[str, Any] = {kind.__name__: kind for kind in (dict, tuple, set, frozenset, float)}
 
 
 @cache

@@ -2,6 +2,7 @@ import base64
 import dataclasses
 import datetime
 import enum
+import math
 import operator
 import random
 import sqlite3
@@ -175,6 +176,8 @@ def test_values_come_back_as_they_were(db):
         {"$t": "0" * 20},
         datetime.datetime.now(datetime.UTC),
         10**5000,
+        2**70,
+        -math.inf,
     ]
     CONSTRUCTED.clear()
     assert (stored_and_read(db, value) == value, CONSTRUCTED) == (True, [])

@@ -109,7 +109,7 @@ def to_json(value: Any, *, reveal: bool = False) -> Any:
         return value
     if type(value) is ExactFloat:
         return float(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return {_key(key): to_json(item, reveal=reveal) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item, reveal=reveal) for item in value]

@@ -6,12 +6,12 @@ import ssl
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import httpx2
 import served_bank
 import uvicorn
+from support import until
 
 from toolweave import User
 from toolweave.server import REVIEW, Tokens, Worker, create_app
@@ -26,14 +26,6 @@ def token_of(name):
 
 
 TOKENS = Tokens({token_of(name): User(name, scopes) for name, scopes in PEOPLE.items()})
-
-
-def until(condition, seconds=45):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.03)
-    return found
 
 
 def reaches(flow, run_id, status):

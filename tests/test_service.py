@@ -15,7 +15,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from schemathesis import checks
 from served_bank import ask, ledger
-from serving import command, hosted, serving, token_of, until
+from serving import command, hosted, serving, token_of
+from support import until
 
 from toolweave import ToolweaveError
 from toolweave.server import Tokens, Worker, create_app

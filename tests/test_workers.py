@@ -10,8 +10,9 @@ import served_bank
 import standardwebhooks
 from fastapi import FastAPI, Request, Response
 from served_bank import ask, ledger
-from serving import command, hosted, reaches, until
+from serving import command, hosted, reaches
 from sqlalchemy import create_engine, text, update
+from support import until
 
 from toolweave import ToolweaveError, Workflow
 from toolweave.server import Webhook, Worker

@@ -16,7 +16,7 @@ def require(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise MissingExtra(
             f"This needs the {extra!r} extra ({error}). "
-            f'Install Toolweave again with it, as in: pip install ".[{extra}]"'
+            f'Install Toolweave again with it. In the folder of its source, run: pip install ".[{extra}]"'
         ) from error
 
 

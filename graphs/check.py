@@ -1,6 +1,7 @@
 """Finds all that is wrong with a workflow before it runs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import networkx as nx
 from langgraph.constants import END, START
@@ -9,8 +10,9 @@ from ..common.errors import did_you_mean, listing
 from ..nodes.group import ToolGroup
 from ..nodes.router import Router
 from ..nodes.state_shape import StateShape
+from ..nodes.tool_call import ToolCall
 from ..tools.tool import Tool
-from .declaration import Declaration
+from .declaration import Declaration, end_spelt_as
 
 
 def problems_of(declared: Declaration, shape: StateShape) -> list[str]:
@@ -23,13 +25,28 @@ def _label(name: str) -> str:
     return {START: "START", END: "END"}.get(name, repr(name))
 
 
+def _node_given_as(value: Any, declared: Declaration) -> str | None:
+    """The name of the node whose object, function or tool stands where its name belongs."""
+    for name, node in declared.nodes.items():
+        if value == node or (isinstance(node, ToolCall) and any(value is tool for tool in node.tools)):
+            return name
+    return None
+
+
 def _graph_problems(declared: Declaration) -> Iterator[str]:
     graph, names = declared.outline(), list(declared.nodes)
     for unknown in [name for name in graph if name not in (START, END, *names)]:
         source = next(iter(graph.predecessors(unknown)), None)
         where = f"{_label(source)} leads to" if source else "An edge starts at"
-        hint = did_you_mean(unknown, [*names, "END", "START"])
-        yield f"{where} {unknown!r}, which is not a node.{hint or f' The nodes: {listing(names)}.'}"
+        if meant := end_spelt_as(unknown):
+            yield f"{where} the text {unknown!r}. Import {_label(meant)} from toolweave, and drop the quotes."
+        elif meant := _node_given_as(unknown, declared):
+            yield f"{where} a node's object. Write its name, {meant!r}."
+        else:
+            hint = did_you_mean(unknown, names) or f" The nodes: {listing(names)}."
+            yield f"{where} {unknown!r}, which is not a node.{hint}"
+        if meant:  # so that what follows from this mistake is not reported too
+            graph = nx.relabel_nodes(graph, {unknown: meant})
     if graph.in_degree(START) or graph.out_degree(END):
         yield "An edge leads into START or out of END. Turn it round."
     for name in [name for name in graph if graph.nodes[name].get("anywhere")]:

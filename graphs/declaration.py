@@ -1,17 +1,30 @@
 """A workflow as its user declared it, and the shape of its graph."""
 
-from collections.abc import Hashable, Sequence
+import inspect
+from collections.abc import Collection, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Any
 
 import networkx as nx
 from langgraph.constants import END, START
 from langgraph.graph import StateGraph
+from langgraph.types import Send
 
+from ..common.errors import DeclarationError, RunFailure, did_you_mean, listing
 from ..nodes.models.protocols import Protocol
 from ..nodes.node import Instructions, ModelChoice, Node
 from ..nodes.router import Router
 from ..tools.limits import Limits
+
+only_declaring = ContextVar("only_declaring", default=False)
+"""Set while a file is imported for its workflows, when no run may start."""
+
+
+def end_spelt_as(name: object) -> str | None:
+    """START or END, where its name was written as text."""
+    return {"START": START, "END": END}.get(str(name).upper())
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +32,36 @@ class Branch:
     source: str
     path: Any
     path_map: dict[Hashable, str] | list[str] | None
+
+    def checked(self, nodes: Collection[str]) -> "Branch":
+        """A copy that fails the run on an unknown choice, where LangGraph would end it as done."""
+        path, choices = self.path, list(self.path_map or [*nodes, END])
+        if not (inspect.isfunction(path) or inspect.ismethod(path)):
+            return self
+
+        def check(chosen: Any) -> Any:
+            for name in chosen if isinstance(chosen, list | tuple) else [chosen]:
+                if not isinstance(name, Send) and name not in choices:
+                    shown = ["END" if choice == END else repr(choice) for choice in choices]
+                    hint = did_you_mean(name, map(str, choices))
+                    if end_spelt_as(name) == END and END in choices:
+                        hint = " Import END from toolweave, and return it without quotes."
+                    raise RunFailure(
+                        f"The conditional edge from {self.source!r} chose {name!r}, "
+                        f"which is not one of its destinations ({listing(shown)}).{hint}"
+                    )
+            return chosen
+
+        # `wraps` keeps the signature and annotations, from which LangGraph learns what to pass.
+        @wraps(path)
+        def choose(*args: Any, **kwargs: Any) -> Any:
+            return check(path(*args, **kwargs))
+
+        @wraps(path)
+        async def achoose(*args: Any, **kwargs: Any) -> Any:
+            return check(await path(*args, **kwargs))
+
+        return replace(self, path=achoose if inspect.iscoroutinefunction(path) else choose)
 
 
 @dataclass(kw_only=True)
@@ -39,6 +82,31 @@ class Declaration:
     edges: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
     """Several sources make a join that waits for all of them."""
     branches: list[Branch] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        model, text = self.model.given, self.instructions
+        rules = [
+            ("name", self.name, isinstance(self.name, str), "text, as in Workflow('shop', tools=[...])"),
+            ("model", model, not isinstance(model, type), "'provider:name' or an instance of a chat model"),
+            ("state", self.state, callable(self.state), "a class: a TypedDict, dataclass or pydantic model"),
+            ("limits", self.limits, isinstance(self.limits, Limits), "a Limits, as in Limits(steps=100)"),
+            ("instructions", text, isinstance(text, str | None) or callable(text), "text or a function"),
+            (
+                "max_rounds",
+                self.max_rounds,
+                isinstance(self.max_rounds, int) and self.max_rounds > 0,
+                "a whole number above 0",
+            ),
+        ]
+        if problems := [
+            f"A workflow's {option} must be {wanted}, not {given!r:.60}."
+            for option, given, fits, wanted in rules
+            if not fits
+        ]:
+            raise DeclarationError(problems)
+
+    def with_checked_branches(self) -> "Declaration":
+        return replace(self, branches=[branch.checked(self.nodes) for branch in self.branches])
 
     def copy(self, model: ModelChoice) -> "Declaration":
         parts: dict[str, Any] = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)}

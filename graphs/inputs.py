@@ -1,6 +1,7 @@
 """What a caller passes to `run`, as the graph's first update."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,10 +16,14 @@ def as_update(given: Any, shape: StateShape) -> dict[str, Any]:
     """Text or messages go to `messages`; a mapping or an object of the state's type gives state values."""
     if isinstance(given, str | BaseMessage | list | tuple):
         update = {"messages": given}
+    elif isinstance(given, Mapping) and "role" in given and "content" in given and "role" not in shape.keys:
+        update = {"messages": [given]}
     elif isinstance(given, Mapping | BaseModel):
         update = dict(given)
     elif dataclasses.is_dataclass(given):
         update = {field.name: getattr(given, field.name) for field in dataclasses.fields(given)}
+    elif inspect.isawaitable(given):
+        raise UsageError(f"The input is {given!r:.60}, which has not run yet. Put `await` before it.")
     else:
         raise UsageError(f"The input must be text, messages or a mapping of state values, not {given!r:.60}.")
     for key in (key for key in update if key not in shape.keys):

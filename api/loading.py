@@ -64,8 +64,12 @@ def _listed() -> "Iterator[Workflow]":
         yield from _load(target, folder)
 
 
+def _is_file(source: str) -> bool:
+    return source.lower().endswith((".py", ".ipynb")) or bool(set(source) & set("/\\"))
+
+
 def _named(target: str) -> "list[Workflow]":
-    if target.endswith(".py") or set(target) & set(":/\\"):
+    if ":" in target or _is_file(target):
         return _load(target, Path.cwd())
     listed = {flow.name: flow for flow in _listed()}
     if target in listed:
@@ -104,22 +108,38 @@ def _search_in(folder: Path) -> None:
 
 
 def _import(source: str, folder: Path) -> ModuleType:
+    from toolweave.graphs.declaration import only_declaring
+
     _search_in(folder)
+    before = only_declaring.set(True)
     try:
-        is_file = source.endswith(".py") or set(source) & set("/\\")
-        return _import_file((folder / source).resolve()) if is_file else import_module(source)
-    except ToolweaveError:
+        return _import_file((folder / source).resolve()) if _is_file(source) else import_module(source)
+    except ToolweaveError as error:
+        if place := _place(error):
+            error.add_note(place)
         raise
+    except SystemExit as error:
+        raise UsageError(
+            f"Cannot import {source}: it exits with {error.code!r} {_place(error)}. "
+            'Move what only a script should do under `if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame for frame in frames if frame.name == "<module>"]
-        place = f" ({Path(lines[-1].filename).name}, line {lines[-1].lineno})" if lines else ""
-        raise UsageError(f"Cannot import {source}: {describe(error)}{place}") from error
+        raise UsageError(f"Cannot import {source}: {describe(error)} {_place(error)}".rstrip()) from error
+    finally:
+        only_declaring.reset(before)
+
+
+def _place(error: BaseException) -> str:
+    """The top-level line that was running."""
+    lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f"({Path(lines[-1].filename).name}, line {lines[-1].lineno})" if lines else ""
 
 
 def _import_file(path: Path) -> ModuleType:
-    if path.suffix != ".py" or not path.is_file():
+    if not path.is_file():
         raise UsageError(f"There is no Python file {path}. Check the name and the working folder.")
+    if path.suffix != ".py":
+        raise UsageError(f"Cannot import {path}. Keep the workflow in a file whose name ends in .py.")
     root, name = path.parent, path.stem
     while (root / "__init__.py").exists():  # under its full name, so that its relative imports work
         root, name = root.parent, f"{root.name}.{name}"

@@ -424,3 +424,44 @@ def test_quick_commands_import_nothing_heavy(cli, words, unwanted):
     }
     assert "typer" in imported
     assert not imported & {unwanted, "langgraph", "networkx", "jinja2"}
+
+
+@pytest.mark.parametrize(
+    ("last_line", "words"),
+    [
+        (f"flow.run({payments(5)!r})", "__main__"),
+        (f"list(flow.stream({payments(5)!r}))", "__main__"),
+        ("flow.submit('[]')", "__main__"),
+        ("flow.resume('r')", "__main__"),
+        ("raise SystemExit(0)", "it exits with 0"),
+        ("tool(pay, read_only=True)", "Did you mean 'readonly'?"),
+    ],
+)
+def test_a_file_that_does_more_than_declare_is_stopped_at_its_line(cli, last_line, words):
+    Path("bank.py").write_text(BANK + last_line)
+    ended = cli("check", "bank.py")
+    assert (ended.code > 0, ledger()) == (True, [])
+    assert words in ended.out + ended.err
+    assert f"(bank.py, line {len(BANK.splitlines()) + 1})" in ended.out + ended.err
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["pending"], "-w flow.py"),
+        (["resume", "bank.py"], "Name the run"),
+        (["check", "bank.ipynb"], "ends in .py"),
+        (["run", "bank.py", "Pay", "--model", "openai:small"], ".env is not read"),
+    ],
+)
+def test_a_first_mistake_gets_its_remedy(cli, monkeypatch, words, hint):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "TOOLWEAVE_DB"):
+        monkeypatch.delenv(name, raising=False)
+    Path("bank.ipynb").touch()
+    Path(".env").touch()
+    assert hint in cli(*words).err
+
+
+def test_the_suggested_decision_asks_who_decides_where_not_everybody_may(cli):
+    Path("bank.py").write_text(BANK.replace("approval=", "approvers=['ada'], approval="))
+    assert "--by NAME" in cli("run", "bank.py", payments(500)).out

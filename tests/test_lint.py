@@ -1,6 +1,6 @@
 import pytest
 
-from toolweave import Tool
+from toolweave import Tool, tool
 from toolweave.tools.lint import lint_offer, lint_tool
 
 DESCRIBED = {"type": "string", "description": "The order's id."}
@@ -58,3 +58,13 @@ def test_too_many_tools(count, searched, found):
     assert [finding.rule for finding in lint_offer("group", tools, searched=searched)] == [
         "too-many-tools"
     ] * found
+
+
+def test_undescribed_parameters_are_one_warning_that_fits_where_the_tool_is_from():
+    def refund_order(order_id: str, amount: int) -> None:
+        """Give back the money paid."""
+
+    (own,) = lint_tool(tool(refund_order, writes="order"))
+    (served,) = lint_tool(made(parameter={"type": "string"}))
+    assert "'order_id', 'amount'. Describe each parameter under Args:" in own.message
+    assert "in its schema" in served.message

@@ -217,3 +217,14 @@ async def test_a_session_that_an_older_server_forgot_is_opened_again(tmp_path):
         assert await kit["deposit"](account_id="a", amount=2) == "paid"
     assert len(sessions) == 2
     assert (tmp_path / "ledger").read_text() == "a 2\n"
+
+
+def test_a_server_that_does_not_start_names_its_folder(tmp_path):
+    with pytest.raises(ToolweaveError) as caught:
+        mcp_tools([sys.executable, "absent.py"], cwd=tmp_path)
+    assert str(tmp_path) in caught.value.__notes__[0]
+
+
+def test_an_unset_variable_is_named():
+    with pytest.raises(ToolweaveError, match="'LEDGER_KEY' must be text"):
+        mcp_tools([sys.executable, "absent.py"], env={"LEDGER_KEY": None})

@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from ..common.errors import did_you_mean, listing
+from .parameters import SchemaParameters
 from .terms import spaced, terms
 from .tool import Tool
 
@@ -63,12 +64,14 @@ def _wording(tool: Tool) -> Iterator[tuple[str, str]]:
             "Say what it returns or changes, and when to use it.",
         )
     schema = tool.parameters.schema
-    for name, parameter in schema.get("properties", {}).items():
-        if not _is_described(parameter, schema):
-            yield (
-                "undescribed-parameter",
-                f"does not describe its parameter {name!r}. Add it under Args: in the docstring.",
-            )
+    properties = schema.get("properties", {})
+    if bare := [repr(name) for name, each in properties.items() if not _is_described(each, schema)]:
+        where = (
+            "in its schema, or on the server that it comes from"
+            if isinstance(tool.parameters, SchemaParameters)
+            else "under Args: in the docstring"
+        )
+        yield "undescribed-parameter", f"does not describe {listing(bare)}. Describe each parameter {where}."
 
 
 def _is_described(parameter: Any, root: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from toolweave.cli import deciding, declared, demo, reading, running, serving, upkeep
-from toolweave.cli.options import MISUSE, as_url
+from toolweave.cli.options import MISUSE, as_url, explained
 from toolweave.common.display import visible
 from toolweave.common.errors import ToolweaveError
 
@@ -68,5 +68,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (ToolweaveError, OSError) as error:
         if os.environ.get("TOOLWEAVE_DEBUG"):
             raise
-        typer.echo(f"Error: {visible(str(error))}", err=True)
+        typer.echo(f"Error: {visible(explained(error))}", err=True)
         sys.exit(MISUSE)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolweave.cli.options import FAILED, Db, Json, Output, Target, chosen_format
+from toolweave.cli.options import FAILED, Db, Json, Output, Target, chosen_format, explained
 from toolweave.common.errors import DeclarationError, UsageError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def check(
     try:
         reports = {name: _findings(flow) for name, flow in workflows(targets or []).items()}
     except DeclarationError as error:  # a tool that is declared wrongly stops the import
-        reports = {listing(targets or ["[tool.toolweave]"]): [_error(str(error))]}
+        reports = {listing(targets or ["[tool.toolweave]"]): [_error(explained(error))]}
     if as_json:
         print_json(
             [{"workflow": name, **finding} for name, findings in reports.items() for finding in findings]

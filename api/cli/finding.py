@@ -64,7 +64,10 @@ def find(db: str | None, workflow: str | None, look: Callable[[Store], T]) -> T:
             return look(store)
         except NotFound as error:
             not_there = error
-    raise not_there or no_database or NotFound()
+    missing = not_there or no_database or NotFound()
+    if not (db or workflow):
+        missing.add_note("If the workflow has a db= of its own, name its file, as in -w flow.py.")
+    raise missing
 
 
 def find_store(db: str | None, workflow: str | None = None) -> Store:

@@ -4,6 +4,7 @@ import getpass
 import json
 import re
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,14 @@ UNFINISHED = 4
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) *(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?(?<!ms)")
+
+
+def explained(error: Exception) -> str:
+    """An error as one line, with its notes."""
+    words = [str(error), *getattr(error, "__notes__", ())]
+    if "_API_KEY" in str(error) and Path(".env").is_file():
+        words.append("The file .env is not read. Export its variables first: set -a; . ./.env; set +a")
+    return " ".join(words)
 
 
 def as_url(db: str | None) -> str | None:

@@ -32,8 +32,9 @@ def print_request(request: dict[str, Any], where: Sequence[str] | None) -> None:
     limits += f", expires {wording.moment(request['expires'])}" if request["expires"] else ""
     say((f"  request {request['id']} of run {request['run_id']}, asked {waited} ago{limits}", "dim"))
     if where is not None:
+        by = ["--by", "NAME"] if request["approvers"] else []
         for verb in ("settle", "retry") if request["kind"] == "unknown" else ("approve", "reject"):
-            say("  ", command(verb, request["id"], *where))
+            say("  ", command(verb, request["id"], *by, *where))
 
 
 def print_plan(plan: "Plan", on: Console | None = None, most: int | None = None) -> None:

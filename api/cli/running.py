@@ -90,7 +90,7 @@ def resume(
     from toolweave.cli.finding import workflows
 
     targets = sorted(names or [], key=lambda name: not name.endswith(".py"))  # a file may follow the run too
-    if not (everything or targets):
+    if not everything and all(name.endswith(".py") for name in targets):
         raise UsageError("Name the run to resume, or pass --all. `toolweave runs` lists them.")
     run_id = None if everything else targets.pop()
     targets += [workflow] if workflow else []

@@ -39,8 +39,15 @@ def mcp_tools(
     The connection lasts until `close()` or the end of the program. Needs the `mcp` extra.
     """
     sdk = require("mcp", "mcp")
-    from .mcp_connection import Connection, over_http, over_stdio
+    from .mcp_connection import Connection, ServerUnavailable, over_http, over_stdio
 
+    for name, value in {**(env or {}), **(headers or {})}.items():
+        if not isinstance(value, str):
+            raise DeclarationError(
+                f"The value of {name!r} must be text, not {type(value).__name__}. "
+                "If it comes from an environment variable, check that it is set."
+            )
+    folder = Path(cwd or "").resolve()
     mask = Masker([*header_secrets(headers or {}), *environment_secrets(env or {})])
     if isinstance(server, str) and server.startswith(("http://", "https://")):
         if env or cwd:
@@ -51,9 +58,7 @@ def mcp_tools(
             raise DeclarationError("headers= is for a URL. Pass credentials to a command as env=.")
         command, *arguments = map(os.fspath, server)
         # A restart must find the same files, also if this process has changed its folder since.
-        start = sdk.StdioServerParameters(
-            command=command, args=arguments, env=env, cwd=Path(cwd or "").resolve()
-        )
+        start = sdk.StdioServerParameters(command=command, args=arguments, env=env, cwd=folder)
         connection = Connection(over_stdio(start), repr(Path(command).name), connect_timeout)
     else:
         raise DeclarationError(
@@ -63,8 +68,12 @@ def mcp_tools(
         listed = {spec.name: spec for spec in _list_tools(connection, connect_timeout)}
         tools = [_tool(listed[name], connection, mask, trusted) for name in chosen(listed, selection)]
         return Toolkit((configured(tool, listed, selection) for tool in tools), connection.close)
-    except BaseException:
+    except BaseException as error:
         connection.close()
+        if isinstance(error, ServerUnavailable) and not isinstance(server, str):
+            error.add_note(
+                f"The command's folder was {folder}. For another, pass cwd=, as in cwd=Path(__file__).parent."
+            )
         raise
 
 

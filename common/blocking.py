@@ -34,6 +34,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
         # A task that exits also stops the loop. Its caller is told, and the other runs go on.
@@ -85,9 +92,11 @@ def _handle_sigterm(*_: object) -> None:
 
 
 @contextlib.contextmanager
-def _running(work: Coroutine[Any, Any, T]) -> Iterator["Future[T]"]:
+def _running(
+    work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None
+) -> Iterator["Future[T]"]:
     """Run `work` in the background. Leaving the block cancels it and waits for it to wind down."""
-    loop = background_loop()
+    loop = loop or background_loop()
     outcome: Future[T] = Future()
     tasks: list[asyncio.Task[T]] = []
     context = copy_context()
@@ -118,7 +127,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return outcome.result()
 
 
-def iterate(source: AsyncIterator[T]) -> Iterator[T]:
+def iterate(source: AsyncIterator[T], loop: asyncio.AbstractEventLoop | None = None) -> Iterator[T]:
     """A blocking iterator over an async one. Closing it early cancels the source."""
     items: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
 
@@ -126,7 +135,7 @@ def iterate(source: AsyncIterator[T]) -> Iterator[T]:
         async for item in source:
             items.put((item,))
 
-    with _running(pump()) as outcome:
+    with _running(pump(), loop) as outcome:
         outcome.add_done_callback(lambda _: items.put(None))
         while item := items.get():
             yield item[0]

@@ -38,10 +38,13 @@ class Masker:
         return self._pattern.sub(MASK, value) if isinstance(value, str) else value
 
 
-def unmask(edited: Any, original: Any) -> Any:
-    """Put the real values back where a person left masked ones untouched."""
-    if isinstance(edited, dict) and isinstance(original, dict):
-        return {key: unmask(item, original.get(key)) for key, item in edited.items()}
-    if isinstance(edited, list) and isinstance(original, list) and len(edited) == len(original):
-        return [unmask(item, before) for item, before in zip(edited, original, strict=True)]
-    return original if edited == MASK and original is not None else edited
+def unmask(edited: Any, shown: Any, stored: Any) -> Any:
+    """Put the stored values back wherever a person left the masked or converted ones as they were shown."""
+    if isinstance(edited, dict) and isinstance(shown, dict):
+        return {
+            key: unmask(item, shown[key], stored[key]) if key in shown and key in stored else item
+            for key, item in edited.items()
+        }
+    if isinstance(edited, list) and isinstance(shown, list) and len(edited) == len(shown):
+        return [unmask(*items) for items in zip(edited, shown, stored, strict=True)]
+    return stored if edited == shown and isinstance(edited, bool) == isinstance(shown, bool) else edited

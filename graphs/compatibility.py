@@ -26,7 +26,7 @@ def check_compatible(compiled: Compiled, run: Run) -> None:
     channels = Unpacker(run.thread).encoded(last.body)[1] if last and last.run_id == run.id else []
     due = [name.removeprefix(_TRIGGER) for name, _ in channels if name.startswith(_TRIGGER)]
     problems = [_missing_node(name, compiled.declared) for name in due if name not in compiled.graph.nodes]
-    problems += _Check(run.entries()).of_scope(compiled.declared, "")
+    problems += _Check(run).of_scope(compiled.declared, "")
     if problems:
         raise CodeChanged(
             f"Run {run.id!r} cannot go on with this code: {' '.join(dict.fromkeys(problems))} "
@@ -39,7 +39,11 @@ def _missing_node(name: str, declared: Declaration) -> str:
 
 
 class _Check:
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, run: Run) -> None:
+        entries, latest = run.entries(), {request.key: request for request in run.requests}
+        self._over = {
+            key for key, request in latest.items() if request.status in ("rejected", "expired", "settled")
+        }
         self._by_key = {entry.key: entry for entry in entries}
         self._children: dict[str, list[Entry]] = {}
         for entry in entries:
@@ -76,6 +80,8 @@ class _Check:
                     yield f"Its call to {call.name} no longer fits that tool's parameters."
 
     def _of_call(self, entry: Entry, tools: Toolset) -> Iterator[str]:
+        if entry.key in self._over:
+            return
         tool = tools.find(entry.name)
         if tool is None:
             yield _missing_tool(entry.name, tools)

@@ -1,7 +1,7 @@
 """From a declaration to a LangGraph graph."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, TypedDict, get_type_hints
 
 from langgraph.graph import StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
@@ -16,7 +16,9 @@ from ..state.run import LEDGER
 from ..state.saver import SqlSaver
 from .check import problems_of, tools_of
 from .declaration import Declaration
+from .joins import add_join
 
+_MESSAGES: dict[str, Any] = {"messages": Annotated[list[Any], add_messages]}
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 
@@ -29,18 +31,32 @@ class Compiled:
     has_functions: bool
     """Some nodes are the user's own, so they may have effects, and their visits are traced from outside."""
 
+    def build_models(self) -> None:
+        """A missing key is the caller's mistake, so it is raised before a run is touched."""
+        for node in self.declared.own_nodes.values():
+            if node.needs_model:
+                _ = (node.model or self.declared.model).adapters
+
 
 def _schema(name: str, fields: dict[str, Any]) -> Any:
     return TypedDict(name, fields, total=False)  # type: ignore[operator]
+
+
+def _with_messages(state: Any, keys: list[str]) -> Any:
+    if "messages" in keys or not (isinstance(state, type) and issubclass(state, dict)):
+        return state
+    return _schema(state.__name__, get_type_hints(state, include_extras=True) | _MESSAGES)
 
 
 def compile_workflow(declared: Declaration, db: Any) -> Compiled:
     """Raises `DeclarationError` with every problem that the workflow has."""
     keys = list(StateGraph(declared.state).channels)
     # A key declared as Any keeps the channel that the user's schema gave it.
-    visible = {"messages": Annotated[list[Any], add_messages]} | dict.fromkeys(keys, Any)
+    visible = _MESSAGES | dict.fromkeys(keys, Any)
     full = _schema("Input", visible | {LEDGER: Annotated[dict[str, Any], merge_ledger]})
-    builder = StateGraph(declared.state, input_schema=full, output_schema=_schema("Output", visible))
+    builder = StateGraph(
+        _with_messages(declared.state, keys), input_schema=full, output_schema=_schema("Output", visible)
+    )
     shape = StateShape(declared.state, dict(builder.channels), keys)
     if problems := problems_of(declared, shape):
         raise DeclarationError(problems, subject=f"Workflow {declared.name!r}")
@@ -54,10 +70,19 @@ def compile_workflow(declared: Declaration, db: Any) -> Compiled:
             builder.add_node(name, node, **declared.node_options[name])
     for sources, target in declared.edges:
         starts = [exits.get(source, source) for source in sources]
-        if all(starts):
+        if len(starts) > 1 and starts != list(sources):
+            add_join(builder, full, dict(zip(sources, starts, strict=True)), target)
+        elif all(starts):
             builder.add_edge(starts if len(starts) > 1 else starts[0], target)
     for branch in declared.branches:
         builder.add_conditional_edges(exits.get(branch.source, branch.source), branch.path, branch.path_map)
+
+    for specs in (builder.branches[name] for name in exits if name in builder.branches):
+        # A branch is handed what its source was, and our nodes take the state as a plain dict.
+        specs |= {
+            key: spec._replace(input_schema=spec.input_schema or builder.state_schema)
+            for key, spec in specs.items()
+        }
 
     saver = SqlSaver(db, types=declared_types(declared, builder))
     graph = builder.compile(checkpointer=saver, name=declared.name)

@@ -10,10 +10,10 @@ from langchain_core.runnables.config import ensure_config
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from ..common.blocking import iterate, threaded
-from ..common.errors import UsageError
+from ..common.blocking import iterate, running_loop, threaded
+from ..common.errors import NotPermitted, UsageError
 from ..common.jsontext import digest
-from ..common.users import storable
+from ..common.users import id_of, storable
 from ..nodes.node import SCOPE
 from ..nodes.session import Scope, Session, driving
 from ..state.database import Database
@@ -32,7 +32,13 @@ class DurableGraph(CompiledStateGraph[Any, Any, Any, Any]):
     database: Callable[[], Database]
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        return iterate(self.astream(input, config, **options))
+        scope = ensure_config(config).get("configurable", {}).get(SCOPE)
+        loop = scope.session.journal.loop if scope else None  # as part of a run, it stays on that run's loop
+        if loop and loop is running_loop():
+            raise UsageError(
+                "This would block the run that it is part of. In async code, use ainvoke or astream."
+            )
+        return iterate(self.astream(input, config, **options), loop)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
@@ -78,6 +84,8 @@ class DurableGraph(CompiledStateGraph[Any, Any, Any, Any]):
         elif update is None and (last := await threaded(database.read)(lambda c: last_of_thread(c, thread))):
             if last["workflow"] != compiled.declared.name:
                 raise UsageError(f"Thread {thread!r} belongs to the workflow {last['workflow']!r}.")
+            if given.get("user") is not None and id_of(given["user"]) != last["user_id"]:
+                raise NotPermitted(f"Thread {thread!r} belongs to another user.")
             return await Tenure.claim(database, last["id"], compiled.types, reopen=True, whole_thread=True)
         order = Order.of(
             compiled.declared.name, update, storable(given.get("user")), run_id, thread, compiled.types

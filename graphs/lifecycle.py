@@ -44,20 +44,13 @@ class Lifecycle:
         validate(as_update(given, compiled.shape), compiled.shape, partial=thread is not None)
         return Order.of(compiled.declared.name, given, storable(user), run_id, thread, compiled.types)
 
-    def _build_models(self) -> None:
-        """A missing key is the caller's mistake, so it is raised before anything is stored."""
-        declared = self.compiled.declared
-        for node in declared.own_nodes.values():
-            if node.needs_model:
-                _ = (node.model or declared.model).adapters
-
     async def start(self, given: Any, run_id: Any, thread: Any, user: Any) -> Run:
         order = self.order(given, run_id, thread, user)
-        self._build_models()
+        self.compiled.build_models()
         tenure = await Tenure.create(self.database, order, self.compiled.types)
         if not tenure.held:
             return await self.resume(order.run_id, user)
-        return await self._drive(tenure, given, storable(user))
+        return await self._drive(tenure, given, storable(user), empty=order.unique)
 
     async def resume(self, run_id: str, user: Any = None) -> Run:
         def inspect() -> Run:
@@ -72,15 +65,17 @@ class Lifecycle:
         run = await asyncio.to_thread(inspect)
         if run.status in ("done", "cancelled"):
             return self._announce(run)
-        self._build_models()
+        self.compiled.build_models()
         tenure = await Tenure.claim(self.database, run_id, self.compiled.types)
         if not tenure.held:
             return self._announce(self._run(tenure.row))
-        return await self._drive(tenure, run.input, run.user if user is None else storable(user))
+        user = run.user if user is None else storable(user)
+        if user != run.user:
+            tenure.replace_user(run.input, user)
+        return await self._drive(tenure, run.input, user)
 
-    async def _drive(self, tenure: Tenure, given: Any, user: Any) -> Run:
+    async def _drive(self, tenure: Tenure, given: Any, user: Any, *, empty: bool = False) -> Run:
         compiled, lease = self.compiled, tenure.journal.lease
-        empty = tenure.row["fence"] == 1 and tenure.row["number"] == 1
         try:
             async with driving(
                 tenure, user, exempt=compiled.declared.exempt, listeners=self.listeners
@@ -96,7 +91,7 @@ class Lifecycle:
                         session.status = "cancelled"
                 except Paused:
                     session.status = "waiting"
-        except Exception:  # it is the run's error, and has been stored with it
+        except (Exception, SystemExit):  # it is the run's error, and has been stored with it
             if isinstance(lease.failure, RunBusy):
                 raise lease.failure from None
             if tenure.row["status"] == "running":

@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from .slots import Mailbox, process
+from .slots import Mailbox, shared
 
 # How long a cancelled coroutine may take to clean up before it counts as still running.
 _GRACE_SECONDS = 0.25
@@ -88,7 +88,7 @@ class Attempt:
         if is_async:
             self._task = self._loop.create_task(self._await(function))
         else:
-            process.threads.submit(partial(copy_context().run, self._call, function))
+            shared.threads.submit(partial(copy_context().run, self._call, function))
         try:
             await self._woken
         except asyncio.CancelledError:

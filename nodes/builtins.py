@@ -9,7 +9,7 @@ from ..common.errors import ToolError
 from ..tools.context import ToolContext
 from ..tools.parameters import ModelParameters
 from ..tools.tool import Tool, as_tool
-from .pipeline import page
+from .answers import page
 from .site import Site
 from .skills import Host
 

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +14,11 @@ from langgraph.errors import GraphInterrupt
 
 from ..common.errors import ModelUnavailable, ToolweaveError, describe
 from ..common.jsontext import dumps
+from ..state.doubts import ask_about_outcome, is_doubtful, request_about
 from ..state.entries import Entry
 from ..state.requests import Request
-from ..state.tenure import ask_about_outcome, is_doubtful
 from ..tools.context import ToolContext
+from ..tools.outcomes import outcome_is_unknown
 from ..tools.parameters import Arguments
 from ..tools.tool import Tool
 from . import results
@@ -34,9 +36,8 @@ _CRASHED = "the process ended while it was running"
 
 def decided_outcome(site: Site, entry: Entry) -> Outcome | None:
     """What a person, or a late result, has said of a doubtful write. Raises `Paused` while that is open."""
-    requests = site.scope.session.journal.requests(entry.key, "unknown")
-    request = requests[-1] if requests else None
-    if request is None or request.data["attempt"] != entry.data["attempts"]:
+    request = request_about(site.scope.session.journal, entry)
+    if request is None:
         return None
     if request.status == "pending":
         raise Paused([request])
@@ -71,14 +72,24 @@ class Execution:
             outcome = await self._attempt()
             tries += 1
             # A retry that cannot get through says nothing about the attempt before it.
-            if outcome.status == "unknown" or (doubt and outcome.status == "failed" and not outcome.final):
+            if outcome.status == "unknown" or (doubt and outcome.status == "failed" and not outcome.definite):
                 doubt, entry.status = outcome.data["text"], "unknown"
-            elif outcome.status == "done" or outcome.final or tries > tool.retries or entry.data.get("skill"):
+            elif (
+                outcome.status == "done"
+                or outcome.definite
+                or tries > tool.retries
+                or entry.data.get("skill")
+            ):
                 return outcome
             else:
                 doubt, entry.status = None, "waiting"
             entry.data.setdefault("errors", []).append(outcome.data["text"])
             self._journal.save(entry)
+
+    def _arguments(self) -> Arguments:
+        """An attempt that changes its arguments in place must not change those of the next."""
+        tool = self._tool
+        return deepcopy(self._valid) if tool.retries or tool.idempotent or tool.reconcile else self._valid
 
     async def _investigate(self, cause: str, *, may_retry: bool) -> Outcome | None:
         """The outcome if the write turns out to have happened, or None if it may run again."""
@@ -88,11 +99,13 @@ class Execution:
         if tool.reconcile:
             asking = Attempt(tool.timeout, self._session.mailbox)
             await asking.run(
-                partial(tool.reconcile, self._valid.values, self._ctx), is_async=tool.reconcile.is_async
+                partial(tool.reconcile, self._arguments().values, self._ctx), is_async=tool.reconcile.is_async
             )
             if asking.timed_out or asking.error:
                 cause += f", and reconcile {'timed out' if asking.timed_out else 'failed'}"
                 cause += f" ({describe(asking.error)})" if asking.error and not asking.timed_out else ""
+            elif isinstance(asking.value, Sized) and not len(asking.value):
+                cause += ", and reconcile returned something empty, which could mean either"
             elif asking.value is not None and asking.value is not False:
                 entry.data["reconciled"] = True
                 return results.of_value(asking.value)
@@ -116,13 +129,13 @@ class Execution:
             ctx = (
                 self._ctx
                 if data["attempts"] == 1
-                else replace(self._ctx, attempt=data["attempts"], updates={})
+                else replace(self._ctx, attempt=data["attempts"], updates=[])
             )
             report = await self._report_start() if self._site.callbacks else None
             began = time.time()
             data.setdefault("began", began)
             try:
-                await self._host.run(attempt, partial(tool.handler, self._valid, ctx))
+                await self._host.run(attempt, partial(tool.handler, self._arguments(), ctx), admission)
             finally:
                 data["running"] = round(data.get("running", 0) + time.time() - began, 6)
                 if tool.untrusted:
@@ -138,12 +151,14 @@ class Execution:
         entry, session = self._entry, self._session
         before = entry.status
         entry.status = "running"
+        if self._tool.delegates:
+            entry.data["skill"] = True
         entry.data["attempts"] = entry.data.get("attempts", 0) + 1
         self._journal.save(entry)
         if not self._tool.readonly:
             await self._journal.durable()
             await self._journal.confirm_ownership()
-        if session.stopping:
+        if session.stopping or entry.key in session.halted:
             entry.status = "unknown" if before in ("running", "unknown") else "interrupted"
             entry.data["attempts"] -= 1
             self._journal.save(entry)
@@ -155,16 +170,19 @@ class Execution:
             )
 
     async def _judge(self, attempt: Attempt, ctx: ToolContext) -> Outcome:
-        write = is_doubtful(self._entry)
+        data = self._entry.data
+        if isinstance(attempt.error, ModelUnavailable) and data.get("skill"):
+            raise attempt.error  # the caller's run fails too, and resumes inside the sub-agent
+        write = not self._tool.readonly
+        if write and (attempt.timed_out or (attempt.error and outcome_is_unknown(attempt.error))):
+            data.pop("skill", None)  # inner calls never end like this, so it had an effect of its own
         if attempt.timed_out:
             cause = f"{self._tool.name} timed out after {self._tool.timeout:g} seconds"
             if write and attempt.overdue:
                 raise Paused([await self._await_late_result(attempt, ctx, cause)])
             return Outcome("unknown" if write else "failed", {"text": cause})
         if isinstance(attempt.error, GraphInterrupt):
-            return Outcome("failed", {"text": _NO_INTERRUPT}, final=True)
-        if isinstance(attempt.error, ModelUnavailable) and self._entry.data.get("skill"):
-            raise attempt.error  # the caller's run fails too, and resumes inside the sub-agent
+            return Outcome("failed", {"text": _NO_INTERRUPT}, definite=True)
         return _outcome_of(attempt, ctx, write=write)
 
     async def _await_late_result(self, attempt: Attempt, ctx: ToolContext, cause: str) -> Request:

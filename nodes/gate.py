@@ -7,13 +7,15 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 from langgraph.constants import END
+from pydantic import ValidationError
 
+from ..common.errors import listing
 from ..state.requests import Request
 from ..state.run import LEDGER
 from ..tools.options import seconds, several
 from ..tools.values import to_json
 from .attempt import evaluate
-from .node import Node, Step, Visit
+from .node import Departure, Node, Visit
 from .session import Paused
 from .state_shape import Update
 
@@ -51,13 +53,13 @@ class Gate(Node):
     def detours(self, router: str | None) -> Sequence[str]:
         return [self.on_reject]
 
-    async def run(self, visit: Visit) -> Step:
+    async def run(self, visit: Visit) -> Departure:
         journal = visit.session.journal
         requests = journal.requests(visit.entry.key)
         if not requests:
             if not await self._applies(visit):
                 visit.entry.data["skipped"] = True
-                return Step()
+                return Departure()
             requests = [journal.ask(visit.entry.key, "gate", self._request(visit), expires=self._expires)]
         request = requests[-1]
         if request.status == "pending":
@@ -66,14 +68,20 @@ class Gate(Node):
         verdict = {"approved": approved, "by": request.by, "reason": request.reason}
         updates: list[Update] = [(self._into, verdict)] if self._into else []
         if approved:
-            return Step(updates + self._edits(visit, request))
+            try:
+                return Departure(updates + self._edits(visit, request))
+            except ValidationError as error:
+                faults = listing(fault["msg"] for fault in error.errors())
+                again = self._request(visit)
+                again["question"] += f" (The last edit was not valid: {faults}.)"
+                raise Paused([journal.ask(visit.entry.key, "gate", again, expires=self._expires)]) from None
         visit.entry.data["route"] = [self.on_reject]
         if self.on_reject != END and visit.messages:  # so that a group can try again and do better
             said = f"{request.by} rejected this." if request.by else "Nobody approved this in time."
             updates.append(
                 ("messages", [HumanMessage(f"{said} {request.reason or ''}".strip(), id=visit.entry.key)])
             )
-        return Step(updates, goto=self.on_reject)
+        return Departure(updates, goto=self.on_reject)
 
     async def _applies(self, visit: Visit) -> bool:
         try:
@@ -110,5 +118,11 @@ class Gate(Node):
         }
         if self._show is None and visit.messages and edits:
             edited = visit.messages[-1].model_copy(update={"content": edits[_MESSAGE]})
+            if len(shape.with_updates(visit.values, [("messages", [edited])])["messages"]) == len(
+                visit.messages
+            ):
+                return [
+                    ("messages", [edited])
+                ]  # the reducer replaces by id, and keeps what other branches add
             return [shape.replacing("messages", [*visit.messages[:-1], edited])]
-        return [shape.replacing(key, value) for key, value in edits.items()]
+        return [shape.replacing(key, shape.convert(key, value)) for key, value in edits.items()]

@@ -17,7 +17,7 @@ from ..tools.tool import Tool
 from .attempt import Attempt, evaluate
 from .session import Session
 from .site import Site
-from .slots import Slots, process
+from .slots import Slots, shared
 
 _PATIENCE_WITHOUT_TIMEOUT = 30.0
 _tool_slots: WeakKeyDictionary[Tool, Slots] = WeakKeyDictionary()
@@ -89,12 +89,16 @@ class Admission:
             await self._take_own(tool, tool.concurrency, patience)
         if tool.rate:
             await _wait_for_rate(site.scope.session, tool, patience)
-        if not site.scope.key:  # a nested call runs on its caller's slots, or the two could deadlock
-            if not tool.is_async:
-                await process.sync_calls.take(site.limits.threads)
-                self._shared.append(process.sync_calls)
-            await process.calls.take(site.limits.concurrent_calls)
-            self._shared.append(process.calls)
+        if not tool.is_async:
+            await shared.sync_calls.take(site.limits.threads)
+            self._shared.append(shared.sync_calls)
+        await shared.calls.take(site.limits.concurrent_calls)
+        self._shared.append(shared.calls)
+
+    def make_room(self) -> None:
+        """Give back the slots that all tools share. A caller that kept them could starve its own calls."""
+        while self._shared:
+            self._shared.pop().give_back()
 
     async def _take_own(self, tool: Tool, size: int, patience: float) -> None:
         slots = _tool_slots.setdefault(tool, Slots())
@@ -113,8 +117,7 @@ class Admission:
 
     def leave(self, attempt: Attempt | None) -> None:
         """A timed-out attempt keeps its own tool's slot until it ends, but starves no other tool."""
-        for slots in self._shared:
-            slots.give_back()
+        self.make_room()
         if own := self._own:
             if attempt and attempt.overdue:
                 own.overdue.add(attempt)

@@ -9,7 +9,7 @@ from ..tools.options import several
 from ..tools.toolset import Toolset
 from .builtins import FinalAnswer
 from .models.protocols import protocol_named
-from .node import Instructions, ModelChoice, Node, Step, Visit
+from .node import Departure, Instructions, ModelChoice, Node, Visit
 from .offering import Catalog
 from .rounds import GroupOptions, Rounds
 
@@ -86,7 +86,7 @@ class ToolGroup(Node):
     def detours(self, router: str | None) -> Sequence[str]:
         return [router] if self.options.hand_back and router else []
 
-    async def run(self, visit: Visit) -> Step:
+    async def run(self, visit: Visit) -> Departure:
         return await Rounds(
             visit, self.options, self.catalog, (self.model or visit.place.model).adapters
         ).run()

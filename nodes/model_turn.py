@@ -25,7 +25,6 @@ _SHARE_FOR_THE_PROMPT = 0.85  # the rest of the context window is left for the r
 @dataclass(slots=True)
 class Asked:
     entry: Entry
-    reply: Reply
     turn: Turn
 
 
@@ -129,4 +128,4 @@ class Model:
             "done", message=message, calls=calls, tokens=list(tokens), **{k: v for k, v in notes.items() if v}
         )
         session.journal.save(entry)
-        return Asked(entry, reply, turn)
+        return Asked(entry, turn)

@@ -1,13 +1,12 @@
 """What Toolweave's nodes share: each visit is one LangGraph step, with an entry in the journal."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -21,8 +20,8 @@ from ..tools.toolset import Toolset
 from .events import NodeStarted
 from .models.adapter import Adapter
 from .models.protocols import Protocol
-from .models.providers import adapters_for
-from .session import Paused, Scope, Session, Stopped
+from .models.providers import adapters_for, split_name
+from .session import Paused, Scope, Stopped
 from .site import Site
 from .state_shape import StateShape, Update
 
@@ -37,7 +36,7 @@ def merge_ledger(ledger: dict[str, Any], change: dict[str, Any]) -> dict[str, An
     if RUN in change:
         return dict(change)
     return ledger | {
-        key: value if key == ANSWER else ledger.get(key, 0) + value for key, value in change.items()
+        key: value if key[:1] == ":" else ledger.get(key, 0) + value for key, value in change.items()
     }
 
 
@@ -46,6 +45,9 @@ class ModelChoice:
 
     def __init__(self, model: Any) -> None:
         self.given = model
+        for each in model if isinstance(model, list | tuple) else [model]:
+            if isinstance(each, str):
+                split_name(each)
 
     @cached_property
     def adapters(self) -> list[Adapter]:
@@ -76,8 +78,8 @@ class Placement:
 
 
 @dataclass(slots=True)
-class Step:
-    """What a visit did."""
+class Departure:
+    """How a visit ends: what it changes, and where the run goes."""
 
     updates: list[Update] = field(default_factory=list)
     goto: Any = None
@@ -97,8 +99,9 @@ class Visit:
         self.count: int = ledger.get(place.name, 0)
         info = runtime.execution_info
         assert info
-        # Task ids change when a checkpoint is edited or forked; only a Send, which has no ledger, needs one.
-        identity = (ledger[RUN], place.name, self.count) if RUN in ledger else (info.task_id,)
+        # Task ids change when a checkpoint is edited or forked, but nothing else tells Sends apart.
+        counted = RUN in ledger and not was_sent(config)
+        identity = (ledger[RUN], place.name, self.count) if counted else (info.task_id,)
         key = self.scope.extend(digest(*identity)[:16])
         self.entry = self.session.journal.entries.get(key) or Entry(key, "node", place.name, self.scope.key)
         self.entry.status, self.entry.ended = "running", None
@@ -123,30 +126,14 @@ class Visit:
         return Site(self.scope, self.place.name, self.place.limits, tools, **options)
 
 
+def was_sent(config: RunnableConfig) -> bool:
+    """Whether the node was reached by a `Send`, of which several may run at once."""
+    return tuple(config.get("metadata", {}).get("langgraph_path", ()))[:1] == ("__pregel_push",)
+
+
 def active_callbacks(config: RunnableConfig) -> Any:
     manager = config.get("callbacks")
     return manager if getattr(manager, "handlers", None) else None
-
-
-def evidence_in(messages: Sequence[BaseMessage]) -> list[Any]:
-    """Where a real id can come from: what the user or the system said, and successful results."""
-    found: list[Any] = [str(message.text) for message in messages if message.type in ("human", "system")]
-    for message in messages:
-        if isinstance(message, ToolMessage) and message.status == "success":
-            try:
-                found.append(json.loads(message.text))
-            except ValueError:
-                found.append(str(message.text))
-    return found
-
-
-def distrust_history(session: Session, tools: Toolset, messages: Sequence[BaseMessage]) -> None:
-    """An application that passes the whole conversation in each time must not shed its untrusted text."""
-    for message in messages:
-        if isinstance(message, ToolMessage) and message.status == "success":
-            tool = tools.find(message.name or "")
-            if tool and tool.untrusted:
-                session.distrust(tool.name)
 
 
 class Node(ABC):
@@ -163,7 +150,7 @@ class Node(ABC):
         return ()
 
     @abstractmethod
-    async def run(self, visit: Visit) -> Step: ...
+    async def run(self, visit: Visit) -> Departure: ...
 
     def as_step(self, place: Placement) -> Callable[..., Awaitable[Any]]:
         async def step(values: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:

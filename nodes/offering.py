@@ -6,12 +6,13 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ..state.entries import Entry
+from ..state.journal import Journal
 from ..tools.tool import Tool, as_tool
 from ..tools.toolset import Toolset
 from . import builtins
+from .answers import READ_ON
 from .gateway import has_scopes
 from .models.prompt import Offer
-from .pipeline import READ_ON
 from .site import Site
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Offering:
         if any(answer.endswith(READ_ON) for answer in answers):
             self._add([catalog.pager.name])
 
-    def learn(self, calls: Iterable[Entry]) -> None:
+    def learn(self, calls: Iterable[Entry], journal: Journal) -> None:
         catalog = self._catalog
         for call in calls:
             self._used.add(call.name)
@@ -110,7 +111,7 @@ class Offering:
                 self._add(found["name"] for found in call.result)
             elif (
                 call.status == "failed"
-                and call.data.get("skill")
+                and (call.data.get("skill") or journal.children(call.key))
                 and (skill := catalog.tools.find(call.name))
             ):
                 self._add(tool.name for tool in skill.base_tools)

@@ -10,26 +10,24 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..common.errors import UsageError, listing
-from ..common.jsontext import digest, dumps, short
+from ..common.jsontext import digest
+from ..state.doubts import ask_about_outcome, is_doubtful
 from ..state.entries import Entry
 from ..state.journal import Journal
 from ..state.requests import Request
-from ..state.tenure import ask_about_outcome, is_doubtful
 from ..tools.calls import Call
 from ..tools.context import ToolContext
 from ..tools.parameters import Arguments
 from ..tools.tool import Tool
 from ..tools.values import InvalidArguments
-from .events import CallEnded
+from .answers import finish
 from .execution import Execution, decided_outcome
 from .gateway import Refused, check_permission, reasons_to_ask
 from .results import Outcome
 from .session import Paused
 from .site import Site
-from .skills import Host, nested_calls
+from .skills import Host
 
-READ_ON = "to read on.]"
 Fill = Callable[[Call, Tool], Arguments]
 
 
@@ -71,7 +69,12 @@ async def _check_and_run(site: Site, call: Call, entry: Entry, fill: Fill) -> Ou
     if tool is None or call.refusal:
         raise Refused(call.refusal)
 
-    valid = _arguments(call, tool, entry, request, fill)
+    if request and "arguments" in request.decision and entry.data.get("edit") != request.id:
+        edit = request.decision["arguments"]
+        entry.data |= {"edit": request.id, "edited": request.by, "arguments": edit, "given": edit}
+        entry.data["arguments"] = tool.validate(edit).final
+    pinned = entry.data.get("arguments")
+    valid = fill(call, tool) if pinned is None else validate_again(tool, entry)
     footprint = call.footprint if valid is call.valid else tool.footprint(valid, {})
     _record_arguments(site, tool, valid, entry)
     if tool.declares_writes:
@@ -87,12 +90,12 @@ async def _check_and_run(site: Site, call: Call, entry: Entry, fill: Fill) -> Ou
     )
     await check_permission(site, tool, valid, ctx)
 
-    if request and "arguments" not in request.decision and not _agree(request.data["arguments"], valid.final):
-        reasons = ["The code has changed, and gives other arguments than those that were approved."]
-    elif request or entry.data.get("attempts"):
+    if not (request or entry.data.get("attempts")):
+        reasons = await reasons_to_ask(session, tool, valid, footprint, ctx)
+    elif pinned is None or _agree(pinned, valid.final):
         reasons = []
     else:
-        reasons = await reasons_to_ask(session, tool, valid, footprint, ctx)
+        reasons = ["The code has changed, and gives this call other arguments than it had."]
     if reasons:
         data = {"tool": tool.name, "arguments": valid.final, "question": " ".join(reasons)}
         data |= {"approvers": list(tool.approvers), "secrets": entry.data.get("secrets", [])}
@@ -109,15 +112,7 @@ def _idempotency_key(journal: Journal, entry: Entry) -> str:
 
 def edit_of(journal: Journal, key: str) -> Request | None:
     """The approval that changed this call's arguments, if one did."""
-    approvals = journal.requests(key, "approval")
-    return approvals[-1] if approvals and "arguments" in approvals[-1].decision else None
-
-
-def _arguments(call: Call, tool: Tool, entry: Entry, request: Request | None, fill: Fill) -> Arguments:
-    if request and "arguments" in request.decision and entry.data.get("edited") != request.by:
-        entry.data |= {"edited": request.by, "arguments": request.decision["arguments"]}
-        return tool.validate(request.decision["arguments"])
-    return validate_again(tool, entry) if "arguments" in entry.data else fill(call, tool)
+    return next((r for r in reversed(journal.requests(key, "approval")) if "arguments" in r.decision), None)
 
 
 def validate_again(tool: Tool, entry: Entry) -> Arguments:
@@ -125,11 +120,19 @@ def validate_again(tool: Tool, entry: Entry) -> Arguments:
     final = entry.data["arguments"]
     given = entry.data.get("given", final)
     # A validator that converts a value must see the original, or it converts twice.
-    for candidate in (final | given, final):
+    for candidate in (_with_defaults(given, final), final):
         with contextlib.suppress(InvalidArguments):
             if _agree(final, (valid := tool.validate(candidate)).final):
                 return valid
     return tool.validate(given)
+
+
+def _with_defaults(given: Any, final: Any) -> Any:
+    if isinstance(given, dict) and isinstance(final, dict):
+        return final | {name: _with_defaults(value, final.get(name)) for name, value in given.items()}
+    if isinstance(given, list) and isinstance(final, list) and len(given) == len(final):
+        return list(map(_with_defaults, given, final))
+    return given
 
 
 def _agree(before: dict[str, Any], now: dict[str, Any]) -> bool:
@@ -143,8 +146,6 @@ def _record_arguments(site: Site, tool: Tool, valid: Arguments, entry: Entry) ->
         data.setdefault("given", valid.given)
     if not tool.readonly:
         data["write"] = True
-    if tool.delegates:
-        data["skill"] = True
     if tool.parameters.has_secrets:
         note_secrets(site, tool.parameters.shape.secrets(valid.final), entry)
 
@@ -159,64 +160,3 @@ def _rejection(request: Request) -> str:
         return "Nobody approved this call in time, so it counts as rejected and did not run."
     reason = f" Reason: {request.reason}" if request.reason else ""
     return f"{request.by} rejected this call, so it did not run. Do not try it again unasked.{reason}"
-
-
-def finish(site: Site, entry: Entry, outcome: Outcome) -> None:
-    """Record how a call ended, and what the model is to be told."""
-    session = site.scope.session
-    entry.end(outcome.status, **outcome.data)
-    if entry.data.get("skill"):
-        _sum_up_nested(site, entry)
-    if "updates" in entry.data:
-        try:
-            session.journal.packer.encode(entry.data["updates"])
-        except UsageError as error:  # the result must be recorded all the same
-            del entry.data["updates"]
-            entry.data["fault"] = f"{entry.name} made a state update that cannot be kept. {error}"
-    told = _for_model(site, entry)
-    if told is not entry.data["text"]:
-        entry.data["told"] = told
-    session.writes.note(entry)
-    session.journal.save(entry)
-    if session.listeners:
-        text, seconds = session.mask(entry.data["text"]), entry.data.get("running", 0.0)
-        session.emit(CallEnded(session.run_id, entry.key, entry.name, entry.status, text, seconds))
-
-
-def _sum_up_nested(site: Site, entry: Entry) -> None:
-    done = [inner for inner in nested_calls(site, entry) if inner.status == "done"]
-    if entry.status == "done":
-        direct = [
-            change for inner in done if inner.parent == entry.key for change in inner.data.get("updates", ())
-        ]
-        if direct:
-            entry.data["updates"] = [*direct, *entry.data.get("updates", ())]
-        return
-    mask = site.scope.session.mask
-    steps = (
-        f"{inner.name}({short(mask(inner.data['arguments']), 200)}) → {short(inner.result, 200)}"
-        for inner in done
-    )
-    entry.data["text"] += f"\nSteps that were done, and must not be repeated: {listing(steps)}."
-    entry.data.pop("json", None)
-
-
-def _for_model(site: Site, entry: Entry) -> str:
-    text: str = entry.data["text"]
-    if site.pager and len(text) > site.limits.result_size:
-        text = page(text, entry.key, 0, site.limits.result_size, site.pager)
-    if entry.status == "failed" and not entry.data.get("json"):
-        text = f"Error: {text}"
-    if editor := entry.data.get("edited"):
-        arguments = dumps(site.scope.session.mask(entry.data["arguments"]))
-        text = f"[{editor} edited the arguments before approving. They became: {arguments}]\n{text}"
-    return text
-
-
-def page(text: str, key: str, offset: int, size: int, pager: str) -> str:
-    """A part of a long result that, with its pointer to the next, stays within `size`."""
-    if len(text) - offset <= size:
-        return text[offset:]
-    end = offset + max(size - 300, size // 2)
-    pointer = f"Call {pager} with result={dumps(key)} and offset={end} {READ_ON}"
-    return f"{text[offset:end]}\n[Cut at character {end} of {len(text)}. {pointer}"

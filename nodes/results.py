@@ -1,6 +1,6 @@
 """What a tool returned or raised, as the outcome that the journal keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,18 +18,18 @@ class Outcome:
     status: str
     """`done`, `failed` or `unknown`."""
     data: dict[str, Any] = field(default_factory=dict)
-    final: bool = False
+    definite: bool = False
     """The tool itself has judged it a failure."""
 
 
 def of_error(error: BaseException, *, write: bool) -> Outcome:
     status = "unknown" if write and outcome_is_unknown(error) else "failed"
-    return Outcome(status, {"text": describe(error)}, final=isinstance(error, ToolError))
+    return Outcome(status, {"text": describe(error)}, definite=isinstance(error, ToolError))
 
 
-def of_value(value: Any, updates: Mapping[str, Any] | None = None) -> Outcome:
+def of_value(value: Any, updates: Sequence[tuple[str, Any]] = ()) -> Outcome:
     data: dict[str, Any] = {}
-    changes = list(updates.items()) if updates else []
+    changes = list(updates)
     failed = False
     if type(value) is not str:
         if isinstance(value, Command):
@@ -38,12 +38,12 @@ def of_value(value: Any, updates: Mapping[str, Any] | None = None) -> Outcome:
             failed = value.status == "error"
             data |= {} if value.artifact is None else {"artifact": result_to_json(value.artifact)}
             value = _structured(value.content)
-        failed = failed or (isinstance(value, Mapping) and bool(value.get("error")))
-        value = result_to_json(value)
+        mapping, value = isinstance(value, Mapping), result_to_json(value)
+        failed = failed or (mapping and isinstance(value, dict) and bool(value.get("error")))
     data |= {"text": value} if isinstance(value, str) else {"text": dumps(value), "json": True}
     if changes and not failed:
         data["updates"] = [list(change) for change in changes]
-    return Outcome("failed" if failed else "done", data, final=failed)
+    return Outcome("failed" if failed else "done", data, definite=failed)
 
 
 def _open_command(command: Command[Any], changes: list[tuple[str, Any]], data: dict[str, Any]) -> Any:

@@ -19,13 +19,14 @@ from ..state.entries import Entry
 from ..tools.values import InvalidArguments, parse_arguments, to_json
 from . import faults
 from .builtins import FinalAnswer
+from .history import distrust_history, evidence_in
 from .model_turn import Model
 from .models.adapter import Adapter
 from .models.prompt import Offer, Prompt
 from .models.protocols import Protocol
 from .models.reply import Reply
 from .models.transcript import Exchange, exchanges_of, ids_in
-from .node import Instructions, Step, Visit, distrust_history, evidence_in
+from .node import Departure, Instructions, Visit
 from .offering import Catalog, Offering
 from .scheduler import Turn
 from .state_shape import Update
@@ -84,7 +85,7 @@ class Rounds:
             ]
         return self._place.shape.for_user(self._place.shape.with_updates(self._visit.values, updates))
 
-    async def run(self) -> Step:
+    async def run(self) -> Departure:
         distrust_history(self._visit.session, self._catalog.tools, self._visit.messages)
         await self._open_offering()
         recorded = {
@@ -183,14 +184,14 @@ class Rounds:
         finally:
             self._open_turn = None
 
-    def _take_in(self, entry: Entry, calls: list[Entry], *, live: bool) -> Step | None:
+    def _take_in(self, entry: Entry, calls: list[Entry], *, live: bool) -> Departure | None:
         """Add a finished round to the conversation. Returns the visit's end, if the round was its last."""
         messages = messages_of_turn(entry, self._journal.entries)
         self._messages += messages
         self._updates += self._place.shape.checked(
             list(updates_of(calls_in_order(entry, self._journal.entries)))
         )
-        self._offering.learn(calls)
+        self._offering.learn(calls, self._journal)
         final, hand_back = self._catalog.final, self._catalog.hand_back
         # An answer given beside a call that failed was given too early.
         for call in calls if all(call.status == "done" for call in calls) else ():
@@ -200,7 +201,7 @@ class Rounds:
                 return self._answer(value)
             if call.name == hand_back.name:
                 self._visit.entry.data["route"] = [self._place.router]
-                return Step([("messages", self._messages), *self._updates], goto=self._place.router)
+                return Departure([("messages", self._messages), *self._updates], goto=self._place.router)
         times = self._repeats.note(entry, calls)
         if times == 3 and live:
             names = listing(dict.fromkeys(call.name for call in calls))
@@ -216,10 +217,10 @@ class Rounds:
         self._exchanges.append(Exchange(messages))
         return None
 
-    def _answer(self, typed: Any) -> Step:
+    def _answer(self, typed: Any) -> Departure:
         last = self._messages[-1]
         # Messages that tools added go before the answer, which stays the conversation's last word.
         updates: list[Update] = [("messages", self._messages[:-1]), *self._updates, ("messages", [last])]
         if self._options.into:
             updates.append((self._options.into, str(last.text) if typed is None else typed))
-        return Step(updates, answer=None if typed is None else [last.id, typed])
+        return Departure(updates, answer=None if typed is None else [last.id, typed])

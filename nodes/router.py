@@ -15,7 +15,7 @@ from .model_turn import Model
 from .models.prompt import Offer, Prompt
 from .models.protocols import protocol_named
 from .models.transcript import exchanges_of
-from .node import NO_TOOLS, Instructions, ModelChoice, Node, Step, Visit
+from .node import NO_TOOLS, Departure, Instructions, ModelChoice, Node, Visit
 
 _PREFIX = "route_to_"
 _TASK = "Call the one function whose destination should handle what is still open of the user's request."
@@ -62,7 +62,7 @@ class Router(Node):
     def detours(self, router: str | None) -> Sequence[str]:
         return list(dict.fromkeys([*self.destinations, self.default]))
 
-    async def run(self, visit: Visit) -> Step:
+    async def run(self, visit: Visit) -> Departure:
         chosen = await (
             evaluate(partial(self.function, visit.state)) if self.function else self._ask_model(visit)
         )
@@ -75,7 +75,7 @@ class Router(Node):
                     f"({listing(self.destinations)}).{did_you_mean(name, self.destinations)}"
                 )
         visit.entry.data |= {"route": names} | ({} if several(chosen) else {"default": True})
-        return Step(goto=route)
+        return Departure(goto=route)
 
     async def _ask_model(self, visit: Visit) -> str | None:
         place = visit.place

@@ -7,12 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..common.blocking import uninterrupted
 from ..common.errors import RunFailure
 from ..common.jsontext import dumps
 from ..state.conversation import call_key
 from ..state.entries import Entry
-from ..state.tenure import is_doubtful
 from ..tools import references
 from ..tools.calls import Call, RawCall, prepare, secrets_in
 from ..tools.ids import check_ids
@@ -23,6 +21,7 @@ from ..tools.tool import Tool
 from ..tools.toolset import Toolset
 from ..tools.values import check_size, raw_text
 from . import pipeline
+from .answers import finish
 from .events import Planned
 from .results import Outcome
 from .session import Paused
@@ -101,11 +100,7 @@ class Turn:
     async def halt(self) -> None:
         """Start nothing more, drop the reads, and let the writes that have started finish."""
         self._halted = True
-        for position, task in self._tasks.items():
-            if not is_doubtful(self._known[position]):
-                task.cancel()
-        if self._tasks:
-            await uninterrupted(asyncio.wait(self._tasks.values()))
+        await self._session.wind_down({task: self._known[position] for position, task in self._tasks.items()})
 
     async def _drop_revised(self) -> None:
         """A read that was started early does not count if the reply went on to change it."""
@@ -118,9 +113,8 @@ class Turn:
                     task.cancel()
                     await asyncio.wait([task])
                 self._fault = None
-                entry = self._known[position]
-                entry.status, entry.ended, entry.data = "waiting", None, {}
-                entry.__dict__.pop("result", None)
+                self._known[position].reopen()
+                self._known[position].data = {}
 
     def _prepare(self) -> list[Call]:
         site, data = self._site, self._turn.data
@@ -201,9 +195,9 @@ class Turn:
             if entry.ended is None:
                 started = entry.data.get("attempts")
                 if call.refusal and not started:
-                    pipeline.finish(self._site, entry, Outcome("refused", {"text": call.refusal}))
+                    finish(self._site, entry, Outcome("refused", {"text": call.refusal}))
                 elif not started and (reason := self._reason_to_skip(position)):
-                    pipeline.finish(self._site, entry, Outcome("skipped", {"text": reason}))
+                    finish(self._site, entry, Outcome("skipped", {"text": reason}))
                 else:
                     self._launch(position, self._process(position))
                     continue
@@ -278,7 +272,10 @@ class Turn:
             check_size(dumps(arguments), self._site.limits)
         valid = call.valid or tool.validate(arguments)
         if tool.after:
-            seen = [*self._results(range(len(self._calls))), *earlier()]
-            evidence = [*(result.value for result in seen if result.succeeded), *self._site.said()]
+
+            def evidence() -> list[Any]:
+                seen = [*self._results(range(len(self._calls))), *earlier()]
+                return [*(result.value for result in seen if result.succeeded), *self._site.said()]
+
             check_ids(call.literal, self._results(self._dependencies.prerequisites(position)), evidence)
         return valid

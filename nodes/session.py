@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from langgraph.types import interrupt
 from ..common.blocking import on_sigterm, uninterrupted
 from ..common.errors import ToolweaveError, describe
 from ..common.masking import Masker
+from ..state.doubts import is_doubtful
 from ..state.entries import Entry
 from ..state.journal import UNTRUSTED
 from ..state.requests import Request
-from ..state.tenure import Tenure, is_doubtful
+from ..state.tenure import Tenure
 from .duplicates import Writes
 from .events import Event
 from .slots import Mailbox
@@ -57,9 +58,12 @@ class Session:
         """Somebody wants the model's text as it comes."""
         self.status = "done"
         self.output: Any = None
+        self.failed_node: str | None = None
+        """The user's own node whose exception ends the run."""
         self.control = RunControl()
         self.mailbox = Mailbox(self.journal.loop)
         self.steps: set[asyncio.Task[Any]] = set()
+        self.halted: set[str] = set()
         self._calls: set[asyncio.Task[Any]] = set()
         mine = [entry for entry in self.journal.entries.values() if entry.run_id == self.run_id]
         self.writes = Writes(mine)
@@ -95,16 +99,18 @@ class Session:
         task.add_done_callback(self._calls.discard)
         return task
 
-    async def see_through(self, entry: Entry, work: Coroutine[Any, Any, None]) -> None:
-        """Await one call. A cancellation ends it too, unless it is a write that has started."""
-        task = self.spawn(work)
-        try:
-            await asyncio.shield(task)
-        except asyncio.CancelledError:
+    async def wind_down(self, calls: Mapping["asyncio.Task[Any]", Entry]) -> None:
+        """End these calls. A write that has started finishes its attempt, and begins no other."""
+        keys = {entry.key for entry in calls.values()}
+        self.halted |= keys
+        for task, entry in calls.items():
             if not is_doubtful(entry):
                 task.cancel()
-            await uninterrupted(asyncio.gather(task, return_exceptions=True))
-            raise
+        try:
+            if calls:
+                await uninterrupted(asyncio.gather(*calls, return_exceptions=True))
+        finally:
+            self.halted -= keys
 
     @property
     def stopping(self) -> bool:
@@ -154,6 +160,7 @@ class Session:
             )
         elif error:
             status, message = "failed", self.mask(describe(error))
+            message = f"Node {self.failed_node!r} failed: {message}" if self.failed_node else message
             _log.debug("Run %s failed", self.run_id, exc_info=error)
         await tenure.end(status, output=self.output, error=message)
 

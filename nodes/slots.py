@@ -119,7 +119,7 @@ class Mailbox:
             self._callbacks.popleft()()
 
 
-class _Process:
+class _Shared:
     """What all runs of a process share."""
 
     def __init__(self) -> None:
@@ -129,6 +129,6 @@ class _Process:
         self.calls, self.sync_calls, self.threads = Slots(), Slots(), Threads()
 
 
-process = _Process()
+shared = _Shared()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=process.reset)
+    os.register_at_fork(after_in_child=shared.reset)

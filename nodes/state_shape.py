@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from langgraph.channels import BaseChannel, LastValue
 from langgraph.types import Overwrite
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from ..common.errors import RunFailure, did_you_mean, listing
 from ..state.checkpoints import Deltas
@@ -30,6 +30,24 @@ class StateShape:
     def replacing(self, key: str, value: Any) -> Update:
         """An update that sets the key, whatever its reducer."""
         return key, Overwrite(value) if self.has_reducer(key) else value
+
+    def convert(self, key: str, value: Any) -> Any:
+        """A JSON value as the key's type. Raises pydantic's `ValidationError`."""
+        if self._is_model:
+            field = self.schema.model_fields[key]
+            constrained: Any = Annotated[field.annotation, *field.metadata, None]
+            return TypeAdapter(constrained).validate_python(value)
+        try:
+            return TypeAdapter(self._channels[key].ValueType).validate_python(value)
+        except PydanticUserError:  # a type that pydantic does not know
+            return value
+
+    def blank(self, key: str) -> dict[str, Any]:
+        """The input that empties a key, if the state has it and can do without it."""
+        field = self.schema.model_fields.get(key) if self._is_model else None
+        if key not in self.keys or self.has_reducer(key) or (field and field.is_required()):
+            return {}
+        return {key: field and field.get_default(call_default_factory=True)}
 
     def for_user(self, values: Mapping[str, Any]) -> Any:
         """A copy, because a change in place would be lost on resuming."""

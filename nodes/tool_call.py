@@ -1,5 +1,6 @@
 """A node that calls one tool, with no model."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,13 +10,14 @@ from langgraph.constants import END
 from ..common.errors import RunFailure
 from ..state.conversation import call_key, updates_of
 from ..state.entries import Entry
+from ..state.journal import Journal
 from ..tools.calls import RawCall, prepare
 from ..tools.options import several
 from ..tools.toolset import Toolset
 from ..tools.values import raw_text, to_json
 from . import pipeline
 from .attempt import evaluate
-from .node import Node, Step, Visit
+from .node import Departure, Node, Visit
 
 
 class ToolCall(Node):
@@ -55,23 +57,39 @@ class ToolCall(Node):
         values = visit.place.shape.with_updates(visit.values, [])
         return {name: values[key] for name, key in sources.items() if key in values}
 
-    async def run(self, visit: Visit) -> Step:
+    async def run(self, visit: Visit) -> Departure:
         journal, site = visit.session.journal, visit.site(self.tools)
         earlier = journal.children(visit.entry.key)
-        entry = earlier[-1] if earlier and earlier[-1].status not in ("failed", "refused") else None
-        if entry is None:
+        entry = earlier[-1] if earlier else None
+        if entry and entry.status == "failed" and journal.children(entry.key):
+            _reopen(journal, entry)
+        elif entry is None or entry.status in ("failed", "refused"):
             key = call_key(visit.entry.key, len(earlier))
             entry = Entry(key, "call", self.tool.name, visit.entry.key, len(earlier), "waiting")
         if entry.ended is None:
             raw = RawCall(self.tool.name, raw_text(to_json(await self._take_arguments(visit), reveal=True)))
             call = prepare(raw, self.tools, site.limits, literal=True)
-            await visit.session.see_through(entry, pipeline.process(site, call, entry))
+            task = visit.session.spawn(pipeline.process(site, call, entry))
+            try:
+                await asyncio.shield(task)
+            finally:
+                await visit.session.wind_down({task: entry})
             await journal.durable()
         if entry.status == "rejected":
             visit.entry.data["route"] = [self._on_reject]
-            return Step(goto=self._on_reject)
+            return Departure(goto=self._on_reject)
         if entry.status != "done" or "fault" in entry.data:
             raise RunFailure(
                 entry.data.pop("fault", None) or f"Node {visit.place.name!r} failed: {entry.data['text']}"
             )
-        return Step([*updates_of([entry]), *([(self._into, entry.result)] if self._into else [])])
+        return Departure([*updates_of([entry]), *([(self._into, entry.result)] if self._into else [])])
+
+
+def _reopen(journal: Journal, entry: Entry) -> None:
+    """A skill goes on from the step that failed it, since a new call would repeat the steps before."""
+    entry.reopen()
+    journal.save(entry)
+    steps = [step for step in journal.children(entry.key) if step.kind == "call" and step.ended]
+    last = max(steps, key=lambda step: step.ended or 0, default=None)
+    if last and last.status in ("failed", "refused"):
+        _reopen(journal, last)

@@ -24,8 +24,9 @@ from ..state.tenure import Tenure
 from ..tools.limits import Limits
 from ..tools.toolset import Toolset
 from .gateway import has_scopes
+from .history import distrust_history, evidence_in
 from .models.reply import Reply
-from .node import active_callbacks, distrust_history, evidence_in
+from .node import active_callbacks, was_sent
 from .scheduler import Turn
 from .session import Paused, Scope, Session, driving
 from .site import Site
@@ -78,9 +79,7 @@ class ToolStep(RunnableLambda[Any, Any]):
                     "ToolStep(db=...) needs a graph with a checkpointer, a thread_id in its config, and "
                     "messages under the add_messages reducer."
                 )
-            # One run for each request of the user. A subgraph has a thread of its own.
-            graph_path = given.get("checkpoint_ns", "").rpartition("|")[0]
-            thread = str(given["thread_id"]) + (f"/{digest(graph_path)[:12]}" if graph_path else "")
+            thread = _thread(config)  # with one run in it for each message of the user
             run_id = digest(thread, next((m.id for m in reversed(messages) if m.type == "human"), None))[:16]
         tenure = await Tenure.take(
             self._database, Order.of("ToolStep", None, user, run_id, thread, Types(None)), Types(None)
@@ -111,7 +110,12 @@ class ToolStep(RunnableLambda[Any, Any]):
         reply: Any = messages[place]
         async with self._session(messages[: place + 1], config) as session:
             distrust_history(session, self.tools, messages)
-            turn = self._turn(session.journal, reply, messages[place - 1].id if place else None)
+            turn = self._turn(
+                session.journal,
+                reply,
+                messages[place - 1].id if place else None,
+                config.get("metadata", {}).get("langgraph_step", 0),
+            )
             site = Site(
                 Scope(session),
                 self.get_name(),
@@ -142,7 +146,7 @@ class ToolStep(RunnableLambda[Any, Any]):
             return Command(graph=graph, update=[(key, answers), *updates], goto=goto)
         return answers if isinstance(state, list) else {key: answers}
 
-    def _turn(self, journal: Journal, message: AIMessage, follows: str | None) -> Entry:
+    def _turn(self, journal: Journal, message: AIMessage, follows: str | None, step: int) -> Entry:
         """The journal's entry for this reply, or for the one that it replaces."""
         read = Reply(text=str(message.text))
         read.read_calls(message)
@@ -153,7 +157,10 @@ class ToolStep(RunnableLambda[Any, Any]):
         # since, the first reply must stand, or they would be made a second time.
         entries = list(journal.entries.values())
         for place, entry in enumerate(entries):
-            replaced = entry.kind == "turn" and entry.data["follows"] == follows
+            if entry.kind != "turn" or entry.data["follows"] != follows:
+                continue
+            # A graph that drops old messages comes by here again too, but at a later step. A fork adds one.
+            replaced = entry.data["message"].id == message.id or step <= entry.data["step"] + 1
             if replaced and any(
                 later.data.get("write") and later.data.get("attempts") for later in entries[place:]
             ):
@@ -170,10 +177,19 @@ class ToolStep(RunnableLambda[Any, Any]):
             message=stored,
             calls=read.journalled_calls(),
             follows=follows,
+            step=step,
             **{k: v for k, v in notes.items() if v},
         )
         journal.save(turn)
         return turn
+
+
+def _thread(config: RunnableConfig) -> str:
+    """A thread has one driver, so nodes that may run side by side each get their own."""
+    given = config["configurable"]
+    graph, _, task = given.get("checkpoint_ns", "").rpartition("|")
+    place = graph, task if was_sent(config) else task.partition(":")[0]
+    return str(given["thread_id"]) + ("" if place in (("", "tools"), ("", "")) else f"/{digest(*place)[:12]}")
 
 
 def _key_of(message: AIMessage) -> str:

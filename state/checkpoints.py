@@ -1,4 +1,4 @@
-"""Checkpoints as rows. A list that grows or is edited is stored as its change, so storage stays linear."""
+"""Checkpoints as rows. A growing list or dict is stored as its change, so storage stays linear."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,8 @@ from .packing import LONG_TEXT, Packer, json_bytes
 from .unpacking import Unpacker
 from .writer import Origin, Rows
 
-_SHORT_LIST = 4
+_ROUTING = ("branch:", "join:", "__")
+_SHORT_LIST, _SHORT_DICT = 4, 16
 _stored, _writes = tables.checkpoints, tables.writes
 _WRITES = select(_writes).where(
     _writes.c.thread == bindparam("thread"),
@@ -35,6 +36,7 @@ class _Tip:
     """The last checkpoint seen in a namespace, which the next one is stored against."""
 
     id: str | None = None
+    run_id: str | None = None
     values: dict[str, Any] = field(default_factory=dict)
     lists: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
 
@@ -77,7 +79,9 @@ class ThreadCheckpoints:
     ) -> Rows:
         before = self._tips.get(namespace)
         before = before if before and before.id == parent else _Tip()
-        tip = _Tip(checkpoint["id"])
+        if metadata.get("source") in ("update", "fork"):
+            run_id = run_id or before.run_id  # an edit of a paused run's state stays part of that run
+        tip = _Tip(checkpoint["id"], run_id)
         for channel, value in checkpoint["channel_values"].items():
             if channel not in changed and channel in before.values:
                 tip.values[channel] = before.values[channel]
@@ -86,6 +90,11 @@ class ThreadCheckpoints:
             elif type(value) is list and len(value) >= _SHORT_LIST:
                 tip.lists[channel] = self._store_list(value, before.lists.get(channel))
                 tip.values[channel] = {"$l": tip.lists[channel][0]}
+            elif type(value) is dict and len(value) >= _SHORT_DICT:
+                tip.lists[channel] = self._store_list(
+                    list(map(list, value.items())), before.lists.get(channel)
+                )
+                tip.values[channel] = {"$c": ["dict", {"$l": tip.lists[channel][0]}]}
             else:
                 tip.values[channel] = self._store_value(value)
         rest = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
@@ -131,8 +140,9 @@ class ThreadCheckpoints:
         with self.guard:
             unpacker = Unpacker(row.thread, self.packer.types, self.packer.note_stored)
             loaded = load(connection, row, unpacker)
-            tip = self._tips[row.namespace] = _Tip(row.id, dict(unpacker.encoded(row.body)[1]))
+            tip = self._tips[row.namespace] = _Tip(row.id, row.run_id, dict(unpacker.encoded(row.body)[1]))
             for channel, value in tip.values.items():
+                value = value["$c"][1] if type(value) is dict and "$c" in value else value
                 if type(value) is dict and "$l" in value:
                     tip.lists[channel] = (
                         value["$l"],
@@ -219,12 +229,15 @@ class Deltas:
     history: DeltaChannelHistory
 
 
-def state_values(connection: Connection, row: Row[Any], unpacker: Unpacker) -> dict[str, Any]:
-    """The checkpoint's values, without the channels that LangGraph routes by."""
+def state_values(
+    connection: Connection, row: Row[Any], unpacker: Unpacker
+) -> tuple[dict[str, Any], list[Any]]:
+    """The checkpoint's values and pending writes, without the channels that LangGraph routes by."""
     saved = load(connection, row, unpacker)
     values = saved.checkpoint["channel_values"]
     deltas = [name for name in saved.metadata.get("counters_since_delta_snapshot", ()) if name not in values]
     values |= {
         name: Deltas(found) for name, found in delta_history(connection, row, deltas, unpacker).items()
     }
-    return {name: value for name, value in values.items() if not name.startswith(("branch:", "join:", "__"))}
+    written = [write for write in saved.pending_writes or () if not write[1].startswith(_ROUTING)]
+    return {name: value for name, value in values.items() if not name.startswith(_ROUTING)}, written

@@ -25,6 +25,7 @@ T = TypeVar("T")
 DEFAULT_PATH = Path(".toolweave/toolweave.db")
 _OUTAGE_SECONDS = 30
 _EXAMPLES = "Use sqlite:///runs.db or postgresql://user:password@host/name."
+_FILE_NAME = re.compile(r"(?!.*://).+\.(db|sqlite3?)")
 
 _open: "weakref.WeakValueDictionary[object, Database]" = weakref.WeakValueDictionary()
 _opening = threading.RLock()
@@ -34,13 +35,15 @@ def resolve_url(db: "str | os.PathLike[str] | URL | None") -> URL:
     """The URL that `db` stands for: `$TOOLWEAVE_DB` or the default file when it is None."""
     source = db or os.environ.get("TOOLWEAVE_DB") or DEFAULT_PATH
     try:
-        is_path = isinstance(source, os.PathLike)
+        is_path = isinstance(source, os.PathLike) or bool(_FILE_NAME.fullmatch(str(source)))
         url = URL.create("sqlite", database=str(source)) if is_path else make_url(source)  # type: ignore[arg-type]
     except (ArgumentError, ValueError):
         # The text is not repeated: it may hold a password.
         raise StorageError(f"The database setting is not a URL. {_EXAMPLES}") from None
     if url.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
         raise StorageError(f"Toolweave cannot store runs in {url.get_backend_name()!r}. {_EXAMPLES}")
+    if url.get_backend_name() == "sqlite" and url.host:  # it would be taken for a database in memory
+        raise StorageError(f"A SQLite URL has three slashes before its file's name. {_EXAMPLES}")
     if url.get_backend_name() == "sqlite" and not _in_memory(url):
         return url.set(database=os.path.realpath(os.path.expanduser(str(url.database))))
     return url

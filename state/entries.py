@@ -23,17 +23,19 @@ class Entry:
     drive   One stretch of a process driving the run; `position` is its fencing number.
             `recovered` (the owner before it died), `error`.
     node    One visit to a graph node; `parent` is empty, or the call that runs a sub-agent.
-            `type` (group, router, gate, call, step or function), `checkpoint` (the one it started
-            from), `route` (where a router or gate sent the run), `error`.
+            `type` (group, router, gate, call or function), `checkpoint` (the one it started from),
+            `route` (where it sent the run), `default`, `skipped`, `error`.
     turn    One reply of a model, under a node; `position` is its round. `message`, `calls` (name and
-            raw arguments, in emitted order), `model`, `tokens` (input, output), `retries`, `thought`,
-            `truncated`, `unordered`, `nudge` (why it was asked again), `edges` (before, after, reason),
-            `batches`, `unfit` (calls that were invalid as sent), `error`.
+            raw arguments, in emitted order), `tokens` (input, output), `estimated`, `thought`,
+            `truncated`, `unordered`, `left_out`, `nudge` (why it was asked again), `batches`, `order`,
+            `edges` (before, after, reason), `unfit` (calls that were invalid as sent), `error`.
     call    One call, under a turn, a node or a skill's call. `started` is when it was planned, `ready`
             when its predecessors had ended, and `began` when it first ran. `running` and `limited` are
-            seconds. `arguments` (filled and validated), `write`, `keys` (those it writes), `attempts`,
-            `text` (the result or the error), `json` (the text is JSON), `told` (what the model got,
-            where that differs), `edited`, `updates`, `artifact`, `secrets`, `untrusted`, `skill`.
+            seconds. `arguments` (filled and validated), `given` (before validation), `write`, `keys`
+            (those it writes), `attempts`, `errors`, `text` (the result or the error), `json` (the text
+            is JSON), `told` (what the model got, where that differs), `edited` (by whom), `edit` (in
+            which request), `updates`, `artifact`, `secrets`, `untrusted`, `skill` (it acts through
+            other calls, as a sub-agent does too).
     mark    The thread holds untrusted text; `name` is its source.
     """
 
@@ -57,6 +59,12 @@ class Entry:
     def scope(self) -> str:
         """The key of the skill or sub-agent call that it happened in; empty at the top."""
         return self.key.rpartition("/")[0]
+
+    def reopen(self) -> None:
+        """Take back how it ended, so that it can run again."""
+        self.status, self.ended = "waiting", None
+        self.__dict__.pop("result", None)
+        self.data = {name: value for name, value in self.data.items() if name not in ("text", "json", "told")}
 
     def end(self, status: str, **data: Any) -> None:
         self.status, self.ended = status, time.time()

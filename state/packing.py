@@ -6,7 +6,7 @@ The format is JSON in UTF-8, with lone surrogates passed through. An object with
     $l       the hash of a list, stored as slices of an earlier list and new items
     $m       a message: its type, then its fields that are not at their defaults
     $o       an object of a declared class: the class's name, then its fields
-    $c       a tuple, set or frozenset; a dict with unusual keys; a huge integer or NaN; or a Send
+    $c       a tuple, set or frozenset; an unusual dict; a huge integer or NaN; or a Send
     $x       a date, Decimal, bytes or the like, in LangGraph's own format, in base64
 
 A larger blob is a Zstandard frame, whose first bytes cannot begin UTF-8.
@@ -17,6 +17,7 @@ import hashlib
 import logging
 import math
 import threading
+from collections import Counter, OrderedDict, defaultdict
 from functools import cache
 from typing import Any
 
@@ -170,6 +171,10 @@ class Packer:
         if kind in (tuple, set, frozenset):
             items = [self.encode(item) for item in value]
             return {"$c": [kind.__name__, items if kind is tuple else sorted(items, key=dumps)]}
+        if kind in (Counter, OrderedDict):
+            return {"$c": [kind.__name__, self.encode(dict(value))]}
+        if kind is defaultdict and value.default_factory in (int, float, list, set, dict):
+            return {"$c": ["defaultdict", [value.default_factory.__name__, self.encode(dict(value))]]}
         if class_name(kind) == "langgraph.types:Send":
             return {"$c": ["Send", self.encode([value.node, value.arg, value.timeout])]}
         plain: Any

@@ -87,7 +87,8 @@ class Request(Displayed):
         self._expect("approve", "approval", "gate")
         if arguments is not None and not isinstance(arguments, Mapping):
             raise UsageError("`arguments` must map parameter names to values.")
-        edited = None if arguments is None else unmask(_as_json(dict(arguments)), self.data.get("arguments"))
+        given = None if arguments is None else _as_json(dict(arguments))
+        edited = unmask(given, self.arguments, self.data["arguments"])
         edit = {} if edited is None or edited == self.data.get("arguments") else {"arguments": edited}
         if edit:
             self._check_editable(edit["arguments"])
@@ -151,7 +152,7 @@ class Request(Displayed):
 
     def _check_open(self, wanted: str) -> None:
         if self.status != "pending":
-            what = {"expired": "has expired", "void": "is void, because its run was cancelled"}
+            what = {"expired": "has expired", "void": "is void, because its run was cancelled or has ended"}
             outcome = what.get(self.status, f"was already {self.status} by {self.by}")
             raise AlreadyDecided(f"Request {self.id} {outcome}.", self.status, self.by)
         if wanted == "retried" and self.alive:

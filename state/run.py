@@ -116,18 +116,24 @@ class Run(Displayed):
     def checkpointed(self) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
         """The values of its last checkpoint, and the updates that are only in the journal."""
         from . import checkpoints
-        from .conversation import unmerged
+        from .conversation import apply_findings, unmerged
 
         types, stored = self._types or Types(), tables.checkpoints
         query = select(stored).filter_by(thread=self.thread, namespace="", run_id=self.id)
 
-        def read(connection: Connection) -> tuple[str, dict[str, Any]]:
+        def read(connection: Connection) -> tuple[str, dict[str, Any], list[Any]]:
             row = connection.execute(query.order_by(stored.c.id.desc()).limit(1)).first()
             if row is None:
-                return "", {}
-            return row.id, checkpoints.state_values(connection, row, Unpacker(self.thread, types))
+                return "", {}, []
+            return row.id, *checkpoints.state_values(connection, row, Unpacker(self.thread, types))
 
-        checkpoint_id, values = self.database.read(read)
+        checkpoint_id, values, written = self.database.read(read)
         if self.status == "done":
             return values, []
-        return values, unmerged(self.entries(types), checkpoint_id, closed=self.status in FINISHED)
+        entries = self.entries(types)
+        apply_findings(entries, self.requests)
+        # A node that finished beside one that waits has only its pending writes; groups are in the journal.
+        others = {entry.name for entry in entries if entry.data.get("type") in ("call", "gate")}
+        tasks = {task for task, key, value in written if key == LEDGER and value.keys() & others}
+        finished = [(key, value) for task, key, value in written if task in tasks and key != LEDGER]
+        return values, finished + unmerged(entries, checkpoint_id, closed=self.status in FINISHED)

@@ -210,6 +210,10 @@ def release(
     return change
 
 
+def set_order_data(connection: Connection, run_id: str, data: bytes) -> None:
+    connection.execute(_UPDATE, {"run_id": run_id, "order_data": data})
+
+
 def ask_to_cancel(connection: Connection, run_id: str) -> None:
     get_run(connection, run_id)
     open_run = _UPDATE.where(runs.c.status.not_in(("done", "cancelled")))

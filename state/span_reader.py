@@ -7,12 +7,12 @@ from typing import Any
 
 from ..common.jsontext import as_text, loads
 from ..common.masking import MASK
+from .doubts import is_doubtful
 from .entries import Entry
 from .intervals import Interval, clipped, covered
 from .redaction import Redactor
 from .requests import Request
 from .span import Phase, Span
-from .tenure import is_doubtful
 
 _DETAILS = {
     "node": ("type", "route", "default", "skipped", "checkpoint"),

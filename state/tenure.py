@@ -13,6 +13,7 @@ from ..common.errors import RunBusy, StorageError, UsageError
 from ..common.jsontext import dumps
 from . import runs
 from .database import Database
+from .doubts import ask_about_outcome, is_doubtful, request_about
 from .entries import ENDED, Entry
 from .journal import Journal
 from .objects import Types
@@ -94,6 +95,8 @@ class Tenure:
         try:
             if status == "cancelled":
                 self._answer_open_calls()
+            elif status == "failed" and self._has_hidden_doubt():
+                status = "interrupted"  # a failed run frees its thread, and the next could repeat that write
             self._entry.end(status, **({"error": error} if error else {}))
             journal.save(self._entry)
             outcome = journal.packer.pack({"output": output, "error": error})
@@ -111,6 +114,16 @@ class Tenure:
         finally:
             journal.database.owner.drop(journal.lease)
 
+    def _has_hidden_doubt(self) -> bool:
+        mine = (entry for entry in self.journal.entries.values() if entry.run_id == self.row["id"])
+        return any(is_doubtful(entry) and not request_about(self.journal, entry) for entry in mine)
+
+    def replace_user(self, given: Any, user: Any) -> None:
+        """Rights that were taken away must stay away at the next resume."""
+        data = self.journal.packer.pack({"input": given, "user": user})
+        self.journal.commit(partial(runs.set_order_data, run_id=self.row["id"], data=data))
+        self.row = {**self.row, "order_data": data}
+
     def pending(self) -> list[Request]:
         """The open requests, as far as this owner knows."""
         requests = (
@@ -122,11 +135,11 @@ class Tenure:
         )
 
     async def _give_up(self, fault: StorageError) -> RunRow:
-        """Record the fault if the database takes that much. If not, the run is left interrupted."""
+        """Record the fault if the database takes that much. Writes may have begun, so it is not `failed`."""
         lease = copy(self.journal.lease)
         lease.failure, lease.cancelling = None, False
         outcome = to_bytes(dumps({"error": str(fault)}))
-        release = partial(runs.release, lease=lease, status="failed", outcome=outcome)
+        release = partial(runs.release, lease=lease, status="interrupted", outcome=outcome)
         change = None
         with contextlib.suppress(StorageError):
             change = await asyncio.wrap_future(self.journal.database.submit(release, origin=lease))
@@ -139,35 +152,12 @@ class Tenure:
             if entry.run_id != journal.run_id or entry.status in ENDED or entry.kind in ("drive", "mark"):
                 continue
             if is_doubtful(entry):
-                if entry.status == "running":
-                    ask_about_outcome(journal, entry, "the process ended while it was running")
+                if not request_about(journal, entry):
+                    ask_about_outcome(journal, entry, "the run was cancelled before its end was known")
             else:
                 text = "The run was cancelled before this call finished."
                 entry.end("cancelled", **({"text": text} if entry.kind == "call" else {}))
                 journal.save(entry)
-
-
-def is_doubtful(entry: Entry) -> bool:
-    """A write that began, and whose end nobody has recorded. A skill has its effects in its own calls."""
-    return (
-        entry.status in ("running", "unknown")
-        and bool(entry.data.get("write"))
-        and not entry.data.get("skill")
-    )
-
-
-def ask_about_outcome(journal: Journal, entry: Entry, cause: str, *, holder: str = "") -> Request:
-    """`holder` is the token that stays alive for as long as a timed-out attempt does."""
-    entry.status = "unknown"
-    journal.save(entry)
-    data = {
-        "tool": entry.name,
-        "arguments": entry.data["arguments"],
-        "secrets": entry.data.get("secrets", []),
-        "question": f"Did {entry.name} take effect? Nobody saw it end: {cause}.",
-        "attempt": entry.data.get("attempts", 1),
-    }
-    return journal.ask(entry.key, "unknown", data | ({"holder": holder} if holder else {}))
 
 
 async def cancel(database: Database, run_id: str) -> None:

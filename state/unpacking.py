@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -147,6 +148,8 @@ class Unpacker:
     def _builtin(self, label: str, inner: Any) -> Any:
         if label == "int":
             return int(inner, 16)
+        if label == "defaultdict":
+            return defaultdict(_BUILTINS[inner[0]], inner[1])
         if label == "Send":
             from langgraph.types import Send
 
@@ -159,7 +162,9 @@ class Unpacker:
             return inner
 
 
-_BUILTINS: dict[str, Any] = {kind.__name__: kind for kind in (dict, tuple, set, frozenset, float)}
+_BUILTINS: dict[str, Any] = {
+    kind.__name__: kind for kind in (dict, tuple, set, frozenset, float, int, list, Counter, OrderedDict)
+}
 
 
 @cache

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import pytest
 from endpoint import Answer, wire_call
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from support import answers, flow_of, statuses, until
 
 from toolweave import AlreadyDecided, Store, ToolweaveError, tool
@@ -80,7 +80,7 @@ def test_an_invalid_edit_does_not_run(pay, paid):
     flow = flow_of([pay], call(pay, account="a"))
     run = flow.run("go")
     run.pending[0].approve(by="ada", arguments={"account": "a", "amount": "lots"})
-    assert (statuses(flow.resume(run.id)), paid) == (["refused"], [])
+    assert (statuses(flow.resume(run.id)), paid) == (["done", "refused"], [])
 
 
 def test_the_call_runs_with_exactly_what_was_shown():
@@ -182,3 +182,51 @@ def test_a_secret_is_masked_in_a_faulty_call_and_in_the_text_before_a_sound_one(
     events = list(flow_of([login]).replace(model=endpoint.model()).stream("go"))
     assert "".join(event.text for event in events if event.kind == "text").startswith(text[:6])
     assert "hunter2" not in repr(events) + events[-1].run.trace.to_html()
+
+
+def test_a_partly_masked_argument_keeps_its_secret_through_an_edit():
+    seen = []
+
+    @tool(approval=True)
+    def connect(password: SecretStr, url: str, port: int):
+        seen.append((url, port))
+
+    flow = flow_of([connect], call(connect, password="hunter-2", url="db://me:hunter-2@host", port=1))
+    run = flow.run("go")
+    (request,) = run.pending
+    assert "hunter-2" not in request.arguments["url"]
+    request.approve(by="ada", arguments=request.arguments | {"port": 2})
+    flow.resume(run.id)
+    assert seen == [("db://me:hunter-2@host", 2)]
+
+
+def test_a_nested_default_is_the_one_that_was_shown():
+    seen = []
+
+    class Transfer(BaseModel):
+        reference: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+    @tool(approval=True)
+    def send(transfer: Transfer):
+        seen.append(transfer.reference)
+
+    flow = flow_of([send], call(send, transfer={}))
+    run = flow.run("go")
+    run.pending[0].approve(by="ada")
+    assert (flow.resume(run.id).status, seen) == ("done", [run.pending[0].arguments["transfer"]["reference"]])
+
+
+def test_rights_that_were_taken_away_stay_away(paid):
+    @tool(approval=True)
+    def prepare():
+        return "ready"
+
+    @tool(scopes="pay")
+    def pay():
+        paid.append(1)
+
+    flow = flow_of([prepare, pay], call(prepare), call(pay))
+    run = flow.run("go", user={"id": "ada", "scopes": ["pay"]})
+    flow.resume(run.id, user={"id": "ada", "scopes": []})
+    run.pending[0].approve(by="bob")
+    assert (statuses(flow.resume(run.id)), paid) == (["refused"], [])

@@ -228,7 +228,7 @@ def test_a_failing_branch_lets_its_siblings_write_finish():
     mail = tool(lambda: effects.append("mail"), name="mail")
     flow = Workflow("w", model=ScriptedModel([[call(pay), call(mail)], "done"]))
     run = chain(chain(flow.add_node("g", ToolGroup([pay, mail])).add_node(flaky), "g"), "flaky").run("go")
-    assert (run.status, run.error, effects) == ("failed", "RuntimeError: boom", ["pay"])
+    assert (run.status, run.error, effects) == ("failed", "Node 'flaky' failed: RuntimeError: boom", ["pay"])
     assert (flow.resume(run.id).status, effects) == ("done", ["pay", "mail"])
 
 
@@ -469,6 +469,5 @@ def test_a_group_reached_by_a_send_and_then_by_an_edge_is_visited_anew_each_time
 
 def test_a_node_that_exits_fails_its_run_and_leaves_the_engine_working():
     flow = chain(Workflow("w").add_node("leave", lambda state: sys.exit(3)), "leave")
-    with pytest.raises(SystemExit):
-        flow.run("go", run_id="r")
+    flow.run("go", run_id="r")
     assert (flow.get("r").error, flow_of([]).run("go").status) == ("SystemExit: 3", "done")

@@ -173,3 +173,66 @@ print(Workflow("w", model=ScriptedModel([call(hang)]), tools=[hang]).run("go").s
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=100) == "waiting\n"
     Store().pending()[0].retry(by="ada")
+
+
+@pytest.mark.parametrize(("found", "status"), [([], "waiting"), ({}, "waiting"), (0, "done"), ("yes", "done")])
+def test_an_empty_answer_from_reconcile_settles_nothing(found, status):
+    pay, keys = failing(OutcomeUnknown(), reconcile=lambda: found)
+    assert (flow_of([pay], call(pay)).run("go").status, len(keys)) == (status, 1)
+
+
+def test_a_retry_gets_the_arguments_that_the_first_attempt_got():
+    seen = []
+
+    @tool(readonly=True, retries=1)
+    def send(names: list[str]):
+        seen.append(list(names))
+        names.pop()
+        if len(seen) == 1:
+            raise RuntimeError("try again")
+
+    play([send], call(send, names=["a", "b"]))
+    assert seen == [["a", "b"]] * 2
+
+
+def test_a_retry_by_a_person_keeps_the_edit_that_was_approved():
+    seen = []
+
+    @tool(approval=True)
+    def pay(amount: int):
+        seen.append(amount)
+        if len(seen) == 1:
+            raise OutcomeUnknown()
+
+    flow = flow_of([pay], call(pay, amount=500))
+    run = flow.run("go")
+    run.pending[0].approve(by="ada", arguments={"amount": 5})
+    flow.resume(run.id).pending[0].retry(by="ada")
+    assert (flow.resume(run.id).status, seen) == ("done", [5, 5])
+
+
+def test_an_outcome_settled_after_a_cancel_reaches_the_threads_next_run():
+    pay, keys = failing(OutcomeUnknown())
+    flow = flow_of([pay], call(pay))
+    (request,) = flow.cancel(flow.run("go", thread="t").id).pending
+    request.settle("receipt 7", by="ada")
+    assert (answers(flow.run("and?", thread="t")), len(keys)) == (["receipt 7"], 1)
+
+
+async def test_a_stopped_run_begins_no_further_attempt():
+    began, attempts = asyncio.Event(), []
+
+    @tool(retries=5, idempotent=True)
+    async def pay():
+        attempts.append(1)
+        began.set()
+        await asyncio.sleep(0.05)
+        raise OutcomeUnknown()
+
+    flow = flow_of([pay], call(pay))
+    driving = asyncio.create_task(flow.arun("go", run_id="r"))
+    await began.wait()
+    driving.cancel()
+    await asyncio.wait([driving])
+    run = await flow.acancel("r")
+    assert (attempts, [request.kind for request in run.pending]) == ([1], ["unknown"])

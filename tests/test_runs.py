@@ -239,6 +239,7 @@ def test_the_default_file_is_private_and_nothing_is_left_beside_it():
         "mysql://ada:hunter2@127.0.0.1:1/x",
         "ada:hunter2",
         "sqlite:////no/such/folder/x.db",
+        "sqlite://x.db",
     ],
 )
 def test_a_wrong_url_gets_one_line_without_its_password(url):
@@ -246,6 +247,11 @@ def test_a_wrong_url_gets_one_line_without_its_password(url):
         Store(url)
     assert "hunter2" not in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+def test_a_files_name_stands_for_the_database_in_it():
+    run = flow_of([], db="runs.db").run("go")
+    assert Store("sqlite:///runs.db").get(run.id).status == "done"
 
 
 def test_the_applications_own_engine_serves(db):

@@ -2,11 +2,11 @@ import operator
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import InjectedState, ToolRuntime, tools_condition
 from langgraph.types import Command
 
@@ -130,3 +130,34 @@ def test_where_the_order_is_lost_numbered_references_are_refused(tools, paid):
     answers = ToolStep(tools).invoke([reply])
     assert [answer.tool_call_id for answer in answers] == ["a", "b", "c"]
     assert ("order of this turn's calls was lost" in answers[1].text, paid) == (True, [])
+
+
+def test_two_steps_side_by_side_each_have_their_own_journal(sqlite_db, tools, paid):
+    class Both(MessagesState):
+        others: Annotated[list, add_messages]
+
+    builder = StateGraph(Both)
+    for key in ("messages", "others"):
+        builder.add_node(f"run_{key}", ToolStep(tools, sqlite_db, messages_key=key)).add_edge(START, f"run_{key}")
+    made = [{"name": name, "args": args, "id": name} for name, args in CALLS]
+    given = {key: ["go", AIMessage("", tool_calls=made)] for key in ("messages", "others")}
+    builder.compile(InMemorySaver()).invoke(given, CONFIG)
+    assert paid == ["o-1", "o-1"]
+
+
+def test_a_graph_that_drops_old_messages_has_each_new_reply_run(sqlite_db):
+    sent = []
+
+    @tool(writes="mail")
+    def send(number: int):
+        sent.append(number)
+
+    def model(state):
+        made = [{"name": "send", "args": {"number": len(sent)}, "id": f"c{len(sent)}"}] if len(sent) < 3 else []
+        dropped = [RemoveMessage(message.id) for message in state["messages"][1:]]
+        return {"messages": [*dropped, AIMessage("", tool_calls=made)]}
+
+    builder = StateGraph(State).add_node(model).add_node("tools", ToolStep([send], sqlite_db))
+    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    builder.compile(InMemorySaver()).invoke({"messages": "go"}, CONFIG | {"recursion_limit": 10})
+    assert sent == [0, 1, 2]

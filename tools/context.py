@@ -47,7 +47,7 @@ class ToolContext:
     call_id: str = ""
     """The id under which the model knows this call."""
     attempt: int = 1
-    updates: dict[str, Any] = field(default_factory=dict)
+    updates: list[tuple[str, Any]] = field(default_factory=list)
     host: Host | None = field(default=None, repr=False)
 
     @property
@@ -63,7 +63,7 @@ class ToolContext:
 
     def update(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Update the state through its reducers, if this call succeeds."""
-        self.updates.update(values or {}, **more)
+        self.updates += {**(values or {}), **more}.items()
 
     def call(self, tool: Any, arguments: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
         """Call another tool, given as itself or by name. Await it in an async tool.

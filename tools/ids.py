@@ -1,7 +1,7 @@
 """Refuses ids that a model made up for something it had not seen yet."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -33,7 +33,9 @@ def _texts(value: Any) -> Iterable[str]:
         yield key  # results are often keyed by id
 
 
-def check_ids(literal: dict[str, Any], prerequisites: Sequence[Result], evidence: Sequence[Any]) -> None:
+def check_ids(
+    literal: dict[str, Any], prerequisites: Sequence[Result], evidence: Callable[[], Sequence[Any]]
+) -> None:
     """`literal` holds the arguments that the model wrote out; `evidence` is all that it was shown."""
     for name, value in leaves(literal):
         if not (name == "id" or name.endswith("_id")) or value in (None, ""):
@@ -49,12 +51,12 @@ def check_ids(literal: dict[str, Any], prerequisites: Sequence[Result], evidence
             if any(as_text(value) == as_text(real) for _, real in returned):
                 continue
             actual = listing(f"{tool} returned {name}={short(real)}" for tool, real in returned)
-        elif _occurs(value, evidence):
+        elif _occurs(value, evidence()):
             continue
         elif prerequisites:
             actual = listing(f"{result.tool} returned {short(result.value, 300)}" for result in prerequisites)
         else:
-            seen = dict.fromkeys(short(found) for item in evidence for found in fields_named(item, name))
+            seen = dict.fromkeys(short(found) for item in evidence() for found in fields_named(item, name))
             actual = "it appears in no result and in nothing the user said"
             actual += f" (results have {name}: {listing(seen, 10)})" if seen else ""
         raise InvalidArguments(

@@ -1,5 +1,6 @@
 """A tool's parameters: their JSON Schema, and validation by pydantic or by the schema itself."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,6 +83,11 @@ class _LeanSchema(GenerateJsonSchema):
         number = super().decimal_schema(schema).get("anyOf", [{"type": "number"}])[0]
         return {**number, DECIMAL: True}
 
+    def generator_schema(self, schema: core_schema.GeneratorSchema) -> JsonSchemaValue:
+        raise DeclarationError(
+            "A tool's parameter is an Iterable, which can be read only once. Make it a list."
+        )
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         return _closed(super().model_schema(schema))
 
@@ -115,7 +121,9 @@ class ModelParameters(Parameters):
     def instance(self, given: dict[str, Any]) -> BaseModel:
         try:
             # In JSON mode a strict model still takes a date or an enum from text.
-            return self.model.model_validate_json(dumps(given).encode(errors="replace"))
+            with contextlib.suppress(UnicodeEncodeError):
+                return self.model.model_validate_json(dumps(given).encode())
+            return self.model.model_validate(given)  # it holds a lone surrogate, which JSON mode cannot take
         except ValidationError as error:
             raise _invalid([(e["loc"], e["msg"]) for e in error.errors(include_input=False)]) from None
 

@@ -22,7 +22,7 @@ class Selection(TypedDict, total=False):
 
 
 class Toolkit:
-    """Pass it as `tools=kit`, or among others as `tools=[*kit, other]`. `kit["name"]` is one tool."""
+    """Pass it as `tools=kit`, or among others as `tools=[kit, other]`. `kit["name"]` is one tool."""
 
     def __init__(self, tools: Iterable[Tool], close: Callable[[], object] | None = None) -> None:
         self._tools = {tool.name: tool for tool in tools}
@@ -72,6 +72,11 @@ def chosen(names: Collection[str], selection: Selection) -> list[str]:
             f"There is no keyword {keyword!r} here. "
             f"For a tool option, write options={{'*': {{{keyword!r}: ...}}}}, or a tool's name for '*'."
         )
+    for name, options in selection.get("options", {}).items():
+        if not isinstance(options, Mapping):
+            raise DeclarationError(
+                f"options= maps a tool's name, or '*', to its options. Write options={{'*': {{{name!r}: ...}}}}."
+            )
     only = several(selection.get("only", list(names)))
     _require_known([*only, *selection.get("options", {}).keys() - {EVERY_TOOL}], names)
     return [name for name in names if name in only]

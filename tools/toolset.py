@@ -10,6 +10,7 @@ import networkx as nx
 from ..common.errors import DeclarationError
 from ..common.jsontext import digest
 from .tool import Tool, as_tool
+from .toolkit import Toolkit
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -25,8 +26,8 @@ class Toolset:
             raise DeclarationError("`tools` takes a list. Write tools=[...], also for a single tool.")
         self.by_name: dict[str, Tool] = {}
         self.duplicates: list[str] = []
-        for source in tools:
-            tool = as_tool(source)
+        sources = (item for given in tools for item in (given if isinstance(given, Toolkit) else [given]))
+        for tool in map(as_tool, sources):
             if self.by_name.setdefault(tool.name, tool) is not tool:
                 self.duplicates.append(tool.name)
         self._refuse_cycles()

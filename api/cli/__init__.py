@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from toolweave.cli import deciding, declared, demo, reading, running, serving, upkeep
-from toolweave.cli.options import MISUSE, as_url, explained
+from toolweave.cli.options import MISUSE, explained
 from toolweave.common.display import visible
 from toolweave.common.errors import ToolweaveError
 
@@ -55,7 +55,7 @@ def _before_any_command(
     ] = False,
 ) -> None:
     if db:
-        os.environ["TOOLWEAVE_DB"] = as_url(db) or db
+        os.environ["TOOLWEAVE_DB"] = db
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -27,20 +27,13 @@ def explained(error: Exception) -> str:
     return " ".join(words)
 
 
-def as_url(db: str | None) -> str | None:
-    """A file's name stands for the SQLite database in it."""
-    is_file = db and "://" not in db and db.endswith((".db", ".sqlite", ".sqlite3"))
-    return f"sqlite:///{db}" if is_file else db
-
-
 Db = Annotated[
     str | None,
     typer.Option(
         "--db",
         envvar="TOOLWEAVE_DB",
         metavar="URL",
-        callback=as_url,
-        help="The database: a SQLAlchemy URL or a .db file.",
+        help="The database: a SQLAlchemy URL or a .db file."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -96,14 +96,17 @@ def create_app(
     return app
 
 
-def _explain(_: Request, error: Exception) -> Response:
+def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).phrase.title().replace(" ", "")
         return Json({"error": name, "detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         # The stock answer repeats the input, which may be large, secret or not fit for JSON.
         faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}" for fault in error.errors())
-        return Json({"error": "UsageError", "detail": f"{errors.listing(faults, 10)}."}, 422)
+        detail = f"{errors.listing(faults, 10)}."
+        if error.body and "json" not in request.headers.get("content-type", ""):
+            detail = "The body must be JSON, sent with the header Content-Type: application/json."
+        return Json({"error": "UsageError", "detail": detail}, 422)
     kind = next(kind for kind in _STATUSES if isinstance(error, kind))
     detail = str(error)
     if kind is errors.StorageError:

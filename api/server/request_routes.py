@@ -8,12 +8,13 @@ from fastapi import APIRouter, Response
 from toolweave import Request, Workflow
 from toolweave.common.errors import NotPermitted, UsageError
 from toolweave.common.jsontext import printable
+from toolweave.common.masking import unmask
 from toolweave.server.auth import REVIEW
 from toolweave.server.run_routes import Limit, Moment
 from toolweave.server.schemas import Approval, Decision, Name, RequestView, Settlement
 from toolweave.server.service import Access, Caller
 from toolweave.server.shown import Shown
-from toolweave.server.wire import Json, restore
+from toolweave.server.wire import Json
 from toolweave.state.watching import pending_page
 from toolweave.tools.values import InvalidArguments
 
@@ -74,7 +75,7 @@ def approve(caller: Caller, request_id: str, body: Approval = Approval()) -> Res
     def decide(request: Request, shown: Shown) -> None:
         edited, stored = body.arguments, request.data.get("arguments", {})
         if edited is not None:
-            edited = restore(edited, shown.request(request)["arguments"], stored)
+            edited = unmask(edited, shown.request(request)["arguments"], stored)
             if edited != stored and (flow := caller.service.flows.get(shown.run.workflow)):
                 _check_edit(flow, request, edited, shown)
         request.approve(by=caller.user_id, arguments=edited, reason=body.reason)

@@ -15,9 +15,10 @@ from toolweave.common.errors import RunBusy, StorageError, ToolweaveError, Usage
 from toolweave.server.served import Served, Workflows
 from toolweave.server.tickets import OFFER_SECONDS, Tickets
 from toolweave.server.webhook import Webhook
+from toolweave.state.doubts import ask_about_outcome, is_doubtful
 from toolweave.state.due import Agenda, Due
 from toolweave.state.objects import Types
-from toolweave.state.tenure import Tenure, ask_about_outcome, is_doubtful
+from toolweave.state.tenure import Tenure
 
 MOST_DEATHS = 5
 _LOOK_SECONDS = 0.25
@@ -70,7 +71,7 @@ class Worker:
         if self._threads:
             raise UsageError("This worker has been started already.")
         for flow in self._flows.values():
-            _build_models(flow)
+            flow.compiled.build_models()  # without a key it must fail to start, not take runs
         self._stopping.clear()
         opened: Future[None] = Future()
         # On a thread with a running loop, DBOS would take that loop over.
@@ -178,13 +179,6 @@ class Worker:
             self._driving.discard(task)
         _log.info("Run %s of %s is %s", run.id, flow.name, run.status)
         return "It was interrupted from within." if run.status == "interrupted" else None
-
-
-def _build_models(flow: Workflow) -> None:
-    """A worker without a model's key must fail to start, not take runs that it cannot drive."""
-    for node in flow.declared.own_nodes.values():
-        if node.needs_model:
-            _ = (node.model or flow.declared.model).adapters
 
 
 async def _give_up(flow: Workflow, due: Due) -> None:

@@ -21,8 +21,7 @@ def _key(variable: str, base_url: str | None) -> str:
     )
 
 
-def chat_model(name: str, *, base_url: str | None = None) -> Any:
-    """The model for `"provider:name"`. It streams, so that reads can start before the reply ends."""
+def split_name(name: str) -> tuple[str, str]:
     provider, _, model = name.partition(":")
     if provider not in _PROVIDERS or not model:
         raise UsageError(
@@ -30,6 +29,12 @@ def chat_model(name: str, *, base_url: str | None = None) -> Any:
             f"{did_you_mean(provider, _PROVIDERS)} The providers: {listing(_PROVIDERS)}. "
             "For any other, pass its LangChain chat model."
         )
+    return provider, model
+
+
+def chat_model(name: str, *, base_url: str | None = None) -> Any:
+    """The model for `"provider:name"`. It streams, so that reads can start before the reply ends."""
+    provider, model = split_name(name)
     if provider == "ollama":
         return require("langchain_ollama", "ollama").ChatOllama(model=model, base_url=base_url)
     options: dict[str, Any] = {"model": model, "streaming": True, "stream_usage": True}

@@ -18,7 +18,7 @@ from ..nodes.node import SCOPE
 from ..nodes.session import Scope, Session, driving
 from ..state.database import Database
 from ..state.run import Run
-from ..state.runs import Order, check_name, last_of_thread
+from ..state.runs import Submission, check_name, last_of_thread
 from ..state.tenure import Tenure
 from .compiler import Compiled, Graph
 from .driver import bind, first_update, output_of
@@ -87,10 +87,10 @@ class DurableGraph(CompiledStateGraph[Any, Any, Any, Any]):
             if given.get("user") is not None and id_of(given["user"]) != last["user_id"]:
                 raise NotPermitted(f"Thread {thread!r} belongs to another user.")
             return await Tenure.claim(database, last["id"], compiled.types, reopen=True, whole_thread=True)
-        order = Order.of(
+        submission = Submission.of(
             compiled.declared.name, update, storable(given.get("user")), run_id, thread, compiled.types
         )
-        return await Tenure.take(database, order, compiled.types, whole_thread=update is None)
+        return await Tenure.take(database, submission, compiled.types, whole_thread=update is None)
 
     async def _conclude(self, session: Session) -> None:
         snapshot = await self.aget_state({"configurable": {"thread_id": session.journal.thread}})

@@ -13,7 +13,7 @@ from ..nodes.events import Finished, Waiting
 from ..nodes.session import Listener, Paused, Scope, driving, notify
 from ..state.database import Database
 from ..state.run import Run
-from ..state.runs import Order, RunRow, get_run
+from ..state.runs import RunRow, Submission, get_run
 from ..state.tenure import Tenure
 from .compatibility import check_compatible
 from .compiler import Compiled
@@ -39,18 +39,18 @@ class Lifecycle:
             raise UsageError(f"Run {run_id!r} belongs to the workflow {run.workflow!r}, not to {name!r}.")
         return run
 
-    def order(self, given: Any, run_id: Any, thread: Any, user: Any) -> Order:
+    def submission(self, given: Any, run_id: Any, thread: Any, user: Any) -> Submission:
         compiled = self.compiled
         validate(as_update(given, compiled.shape), compiled.shape, partial=thread is not None)
-        return Order.of(compiled.declared.name, given, storable(user), run_id, thread, compiled.types)
+        return Submission.of(compiled.declared.name, given, storable(user), run_id, thread, compiled.types)
 
     async def start(self, given: Any, run_id: Any, thread: Any, user: Any) -> Run:
-        order = self.order(given, run_id, thread, user)
+        submission = self.submission(given, run_id, thread, user)
         self.compiled.build_models()
-        tenure = await Tenure.create(self.database, order, self.compiled.types)
+        tenure = await Tenure.create(self.database, submission, self.compiled.types)
         if not tenure.held:
-            return await self.resume(order.run_id, user)
-        return await self._drive(tenure, given, storable(user), empty=order.unique)
+            return await self.resume(submission.run_id, user)
+        return await self._drive(tenure, given, storable(user), empty=submission.unique)
 
     async def resume(self, run_id: str, user: Any = None) -> Run:
         def inspect() -> Run:

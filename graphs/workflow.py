@@ -303,9 +303,9 @@ class Workflow(Displayed):
     ) -> Run:
         """Store a run as `queued`, for `toolweave worker` to run. A known `run_id` is not queued twice."""
         _check_start()
-        order = self._lifecycle().order(input, run_id, thread, user)
-        self.database.submit(partial(runs.create, order=order, lease=None)).result()
-        return self.get(order.run_id)
+        submission = self._lifecycle().submission(input, run_id, thread, user)
+        self.database.submit(partial(runs.create, submission=submission, lease=None)).result()
+        return self.get(submission.run_id)
 
     run = blocking(arun)
     resume = blocking(aresume)

@@ -19,7 +19,7 @@ from ..state.entries import Entry
 from ..state.housekeeping import erase
 from ..state.journal import Journal
 from ..state.objects import Types
-from ..state.runs import Order
+from ..state.runs import Submission
 from ..state.tenure import Tenure
 from ..tools.limits import Limits
 from ..tools.toolset import Toolset
@@ -82,7 +82,7 @@ class ToolStep(RunnableLambda[Any, Any]):
             thread = _thread(config)  # with one run in it for each message of the user
             run_id = digest(thread, next((m.id for m in reversed(messages) if m.type == "human"), None))[:16]
         tenure = await Tenure.take(
-            self._database, Order.of("ToolStep", None, user, run_id, thread, Types(None)), Types(None)
+            self._database, Submission.of("ToolStep", None, user, run_id, thread, Types(None)), Types(None)
         )
         try:
             async with driving(tenure, user, exempt=self._exempt) as session:

@@ -56,8 +56,8 @@ class Run(Displayed):
         return unpacker.unpack(body) if body else {}
 
     @cached_property
-    def _order(self) -> Any:
-        return self._unpack(self._row["order_data"])
+    def _submission(self) -> Any:
+        return self._unpack(self._row["submission"])
 
     @cached_property
     def _outcome(self) -> Any:
@@ -65,11 +65,11 @@ class Run(Displayed):
 
     @property
     def input(self) -> Any:
-        return self._order["input"]
+        return self._submission["input"]
 
     @property
     def user(self) -> Any:
-        return self._order["user"]
+        return self._submission["user"]
 
     @property
     def output(self) -> Any:

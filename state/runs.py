@@ -44,7 +44,7 @@ def check_name(what: str, name: Any) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Submission:
     """What a caller asks for when starting a run."""
 
     run_id: str
@@ -58,7 +58,7 @@ class Order:
     """Both ids were made up here, so nothing stored can have them."""
 
     @classmethod
-    def of(cls, workflow: str, input: Any, user: Any, run_id: Any, thread: Any, types: Types) -> "Order":
+    def of(cls, workflow: str, input: Any, user: Any, run_id: Any, thread: Any, types: Types) -> "Submission":
         unique = run_id is None and thread is None
         run_id = secrets.token_hex(8) if run_id is None else check_name("run_id", run_id)
         thread = run_id if thread is None else check_name("thread", thread)
@@ -89,32 +89,32 @@ def status_of(row: RunRow, owner: Owner) -> str:
     return "interrupted" if orphaned else str(row["status"])
 
 
-def create(connection: Connection, order: Order, lease: Lease | None) -> RunRow:
-    """Store a new run, held by `lease` or else queued. If the order was given before, return that run."""
+def create(connection: Connection, submission: Submission, lease: Lease | None) -> RunRow:
+    """Store a new run, held by `lease` or else queued. If it was submitted before, return that run."""
     last = None
-    if not order.unique:
-        lock(connection, f"thread:{order.thread}")
-        lock(connection, f"run:{order.run_id}")
-        if known := find_run(connection, order.run_id):
-            _check_same_order(known, order)
+    if not submission.unique:
+        lock(connection, f"thread:{submission.thread}")
+        lock(connection, f"run:{submission.run_id}")
+        if known := find_run(connection, submission.run_id):
+            _check_same_submission(known, submission)
             return known
-        if last := last_of_thread(connection, order.thread):
-            _check_thread_is_free(connection, last, order)
+        if last := last_of_thread(connection, submission.thread):
+            _check_thread_is_free(connection, last, submission)
             void_approvals(connection, last["id"])
-    elif connection.dialect.name != "sqlite" and (known := find_run(connection, order.run_id)):
+    elif connection.dialect.name != "sqlite" and (known := find_run(connection, submission.run_id)):
         return known  # the connection was lost after this very insert had committed
     moment = time.time()
     row = {
-        "id": order.run_id,
-        "workflow": order.workflow,
-        "thread": order.thread,
+        "id": submission.run_id,
+        "workflow": submission.workflow,
+        "thread": submission.thread,
         "number": last["number"] + 1 if last else 1,
-        "user_id": order.user_id,
+        "user_id": submission.user_id,
         "status": "running" if lease else "queued",
         "created": moment,
         "updated": moment,
-        "order_digest": order.digest,
-        "order_data": order.data,
+        "input_digest": submission.digest,
+        "submission": submission.data,
         "outcome": None,
         "fence": 1 if lease else 0,
         "owner": lease.token if lease else None,
@@ -122,38 +122,38 @@ def create(connection: Connection, order: Order, lease: Lease | None) -> RunRow:
         "cancelling": False,
         "decided": False,
     }
-    put_rows(connection, {blobs: order.blobs})
+    put_rows(connection, {blobs: submission.blobs})
     connection.execute(_INSERT, row)
     return row | {"seconds_left": LEASE_SECONDS}
 
 
-def _check_same_order(known: RunRow, order: Order) -> None:
-    if known["user_id"] != order.user_id:
-        raise NotPermitted(f"Run {order.run_id!r} belongs to another user. Choose another run_id.")
+def _check_same_submission(known: RunRow, submission: Submission) -> None:
+    if known["user_id"] != submission.user_id:
+        raise NotPermitted(f"Run {submission.run_id!r} belongs to another user. Choose another run_id.")
     differs = {
-        "workflow": known["workflow"] != order.workflow,
-        "input": known["order_digest"] != order.digest,
-        "thread": order.thread not in (known["thread"], order.run_id),
+        "workflow": known["workflow"] != submission.workflow,
+        "input": known["input_digest"] != submission.digest,
+        "thread": submission.thread not in (known["thread"], submission.run_id),
     }
     for part in (part for part, different in differs.items() if different):
         raise UsageError(
-            f"Run {order.run_id!r} exists with another {part}. Choose another run_id for a new run."
+            f"Run {submission.run_id!r} exists with another {part}. Choose another run_id for a new run."
         )
 
 
-def _check_thread_is_free(connection: Connection, last: RunRow, order: Order) -> None:
-    if last["user_id"] != order.user_id:
-        raise NotPermitted(f"Thread {order.thread!r} belongs to another user. Choose another thread.")
-    if last["workflow"] != order.workflow:
-        raise UsageError(f"Thread {order.thread!r} belongs to another workflow. Choose another thread.")
+def _check_thread_is_free(connection: Connection, last: RunRow, submission: Submission) -> None:
+    if last["user_id"] != submission.user_id:
+        raise NotPermitted(f"Thread {submission.thread!r} belongs to another user. Choose another thread.")
+    if last["workflow"] != submission.workflow:
+        raise UsageError(f"Thread {submission.thread!r} belongs to another workflow. Choose another thread.")
     unsettled = select(requests.c.id).filter_by(
-        run_id=last["id"], thread=order.thread, status="pending", kind="unknown"
+        run_id=last["id"], thread=submission.thread, status="pending", kind="unknown"
     )
     if last["status"] not in FINISHED or (
         last["status"] == "failed" and connection.scalar(unsettled.limit(1))
     ):
         raise RunBusy(
-            f"Thread {order.thread!r} has the unfinished run {last['id']!r}. Resume or cancel that run "
+            f"Thread {submission.thread!r} has the unfinished run {last['id']!r}. Resume or cancel that run "
             "first.",
             last["id"],
         )
@@ -210,8 +210,8 @@ def release(
     return change
 
 
-def set_order_data(connection: Connection, run_id: str, data: bytes) -> None:
-    connection.execute(_UPDATE, {"run_id": run_id, "order_data": data})
+def set_submission(connection: Connection, run_id: str, data: bytes) -> None:
+    connection.execute(_UPDATE, {"run_id": run_id, "submission": data})
 
 
 def ask_to_cancel(connection: Connection, run_id: str) -> None:

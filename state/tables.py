@@ -19,8 +19,8 @@ runs = Table(
     Column("status", Text, nullable=False),
     Column("created", Double, nullable=False),
     Column("updated", Double, nullable=False),
-    Column("order_digest", Text, nullable=False),
-    Column("order_data", LargeBinary, nullable=False),  # the input and the user
+    Column("input_digest", Text, nullable=False),
+    Column("submission", LargeBinary, nullable=False),  # the input and the user
     Column("outcome", LargeBinary),  # the output or the error
     Column("fence", Integer, nullable=False),
     Column("owner", Text),

@@ -20,13 +20,13 @@ from .objects import Types
 from .ownership import Lease
 from .packing import to_bytes
 from .requests import Request
-from .runs import Order, RunRow
+from .runs import RunRow, Submission
 
 _CANCEL_PATIENCE = 5.0
 
 
 class Tenure:
-    """`held` is False where the run needs no driving: it has ended for good, or its order was known."""
+    """`held` is False where the run needs no driving: it has ended for good, or was submitted before."""
 
     def __init__(self, database: Database, lease: Lease, row: RunRow, types: Types) -> None:
         self.row = row
@@ -60,10 +60,10 @@ class Tenure:
 
     @classmethod
     async def create(
-        cls, database: Database, order: Order, types: Types, *, whole_thread: bool = False
+        cls, database: Database, submission: Submission, types: Types, *, whole_thread: bool = False
     ) -> "Tenure":
         return await cls._begin(
-            database, order.run_id, types, partial(runs.create, order=order), whole_thread
+            database, submission.run_id, types, partial(runs.create, submission=submission), whole_thread
         )
 
     @classmethod
@@ -81,13 +81,13 @@ class Tenure:
 
     @classmethod
     async def take(
-        cls, database: Database, order: Order, types: Types, *, whole_thread: bool = False
+        cls, database: Database, submission: Submission, types: Types, *, whole_thread: bool = False
     ) -> "Tenure":
         """For a graph that its user drives, and may replay: create the run, or open it again."""
-        tenure = await cls.create(database, order, types, whole_thread=whole_thread)
+        tenure = await cls.create(database, submission, types, whole_thread=whole_thread)
         if tenure.held:
             return tenure
-        return await cls.claim(database, order.run_id, types, reopen=True, whole_thread=whole_thread)
+        return await cls.claim(database, submission.run_id, types, reopen=True, whole_thread=whole_thread)
 
     async def end(self, status: str, *, output: Any = None, error: str | None = None) -> RunRow:
         """Commit what is left and let the run go. A cancel that has come in takes effect here."""
@@ -121,8 +121,8 @@ class Tenure:
     def replace_user(self, given: Any, user: Any) -> None:
         """Rights that were taken away must stay away at the next resume."""
         data = self.journal.packer.pack({"input": given, "user": user})
-        self.journal.commit(partial(runs.set_order_data, run_id=self.row["id"], data=data))
-        self.row = {**self.row, "order_data": data}
+        self.journal.commit(partial(runs.set_submission, run_id=self.row["id"], data=data))
+        self.row = {**self.row, "submission": data}
 
     def pending(self) -> list[Request]:
         """The open requests, as far as this owner knows."""

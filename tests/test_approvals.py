@@ -80,7 +80,7 @@ def test_an_invalid_edit_does_not_run(pay, paid):
     flow = flow_of([pay], call(pay, account="a"))
     run = flow.run("go")
     run.pending[0].approve(by="ada", arguments={"account": "a", "amount": "lots"})
-    assert (statuses(flow.resume(run.id)), paid) == (["done", "refused"], [])
+    assert (statuses(flow.resume(run.id)), paid) == (["refused"], [])
 
 
 def test_the_call_runs_with_exactly_what_was_shown():
@@ -229,4 +229,4 @@ def test_rights_that_were_taken_away_stay_away(paid):
     run = flow.run("go", user={"id": "ada", "scopes": ["pay"]})
     flow.resume(run.id, user={"id": "ada", "scopes": []})
     run.pending[0].approve(by="bob")
-    assert (statuses(flow.resume(run.id)), paid) == (["refused"], [])
+    assert (statuses(flow.resume(run.id)), paid) == (["done", "refused"], [])

@@ -290,7 +290,8 @@ def test_a_mistake_gets_one_clear_line(cli, words, said):
     assert said in line and "hunter2" not in line
 
 
-def test_markup_and_escape_codes_stay_text(cli):
+def test_markup_and_escape_codes_stay_text(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "240")  # so that no view cuts the text short
     hostile = "[red]x[/bad]:smile:\x1b[2J\x9b\r"
     shown = [cli("run", "bank.py", payments(1, 500, to=hostile), "--run-id", "r")]
     shown += [cli(*words.split()) for words in ("show r --full", "pending", "runs", "audit", "compare r r")]

@@ -75,8 +75,12 @@ def test_each_send_is_a_visit_of_its_own(kind):
     def pay(amount: int):
         return amount
 
-    flow = Workflow("w", state=State).add_node("each", ToolCall(pay) if kind == "call" else Gate("?", show="amount"))
-    flow.add_conditional_edges(START, lambda state: [Send("each", {**state, "amount": n}) for n in (1, 2)], ["each"])
+    flow = Workflow("w", state=State).add_node(
+        "each", ToolCall(pay) if kind == "call" else Gate("?", show="amount")
+    )
+    flow.add_conditional_edges(
+        START, lambda state: [Send("each", {**state, "amount": n}) for n in (1, 2)], ["each"]
+    )
     run = flow.add_edge("each", END).run("go")
     assert sorted(request.arguments["amount"] for request in run.pending) == [1, 2]
 
@@ -92,7 +96,9 @@ def test_a_gate_asks_again_after_an_edit_of_the_wrong_type():
 
 
 def test_an_edited_message_keeps_what_a_parallel_branch_adds():
-    flow = Workflow("w").add_node("gate", Gate("Send?")).add_node("note", lambda state: {"messages": ["note"]})
+    flow = (
+        Workflow("w").add_node("gate", Gate("Send?")).add_node("note", lambda state: {"messages": ["note"]})
+    )
     for name in ("gate", "note"):
         flow.add_edge(START, name).add_edge(name, END)
     run = flow.run("draft")
@@ -105,7 +111,9 @@ def test_the_state_of_a_waiting_run_shows_the_result_of_a_call_beside_it():
     def total():
         return 9
 
-    flow = Workflow("w", state=State).add_node("gate", Gate("?")).add_node("sum", ToolCall(total, into="amount"))
+    flow = (
+        Workflow("w", state=State).add_node("gate", Gate("?")).add_node("sum", ToolCall(total, into="amount"))
+    )
     for name in ("gate", "sum"):
         flow.add_edge(START, name).add_edge(name, END)
     assert flow.run("go").state["amount"] == 9
@@ -121,7 +129,11 @@ def test_a_branch_after_a_gate_gets_the_declared_state():
         amount: int = 0
 
     seen = []
-    flow = Workflow("w", state=Claim).add_node("gate", Gate("?", when=lambda claim: False)).add_edge(START, "gate")
+    flow = (
+        Workflow("w", state=Claim)
+        .add_node("gate", Gate("?", when=lambda claim: False))
+        .add_edge(START, "gate")
+    )
     flow.add_conditional_edges("gate", lambda claim: seen.append(claim) or END, [END])
     assert (flow.run({"amount": 3}).status, seen) == ("done", [Claim(amount=3)])
 

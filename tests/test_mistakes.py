@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import pytest
@@ -13,6 +14,7 @@ from toolweave import END, START, Router, ToolGroup, Workflow, tool
 from toolweave.common.errors import DeclarationError, MissingExtra, UsageError
 from toolweave.common.extras import require
 from toolweave.testing import ScriptedModel
+from toolweave.tools import file_tools
 
 
 @tool(readonly=True)
@@ -62,11 +64,22 @@ def test_a_router_that_is_given_an_object_is_told_its_name():
         flow.add_edge(START, "triage").add_edge("a", END).compile()
 
 
+def numbers(values: Iterable[int]):
+    return sum(values)
+
+
+def test_a_toolkit_may_stand_among_other_tools():
+    assert {"look", "read_file"} < ToolGroup([look, file_tools(".")]).tools.by_name.keys()
+
+
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
         (lambda: workflow([look]), "name must be text"),
         (lambda: workflow(model=ScriptedModel), "an instance of a chat model"),
+        (lambda: workflow(model="gpt-4o"), "'provider:name'"),
+        (lambda: file_tools(".", options={"approval": True}), "options={'*': {'approval': ...}}"),
+        (lambda: workflow(tools=[numbers]), "Make it a list"),
         (lambda: workflow(state={"total": int}), "state must be a class"),
         (lambda: workflow(limits={"steps": 3}), "Limits(steps=100)"),
         (lambda: workflow(instructions=["Be brief."]), "text or a function"),

@@ -175,7 +175,9 @@ print(Workflow("w", model=ScriptedModel([call(hang)]), tools=[hang]).run("go").s
     Store().pending()[0].retry(by="ada")
 
 
-@pytest.mark.parametrize(("found", "status"), [([], "waiting"), ({}, "waiting"), (0, "done"), ("yes", "done")])
+@pytest.mark.parametrize(
+    ("found", "status"), [([], "waiting"), ({}, "waiting"), (0, "done"), ("yes", "done")]
+)
 def test_an_empty_answer_from_reconcile_settles_nothing(found, status):
     pay, keys = failing(OutcomeUnknown(), reconcile=lambda: found)
     assert (flow_of([pay], call(pay)).run("go").status, len(keys)) == (status, 1)

@@ -225,6 +225,22 @@ def test_a_run_stores_little_more_than_its_results(tmp_path):
     assert ratio(300) <= ratio(100) <= 2.5
 
 
+def test_a_growing_dict_is_stored_by_its_changes(tmp_path):
+    class Index(TypedDict):
+        found: Annotated[dict, operator.or_]
+
+    def size(steps):
+        def add(state):
+            return {"found": {f"key {len(state['found'])}": len(state["found"])}}
+
+        path = tmp_path / f"{steps}.db"
+        graph = one_node(Index, add, SqlSaver(path), lambda state: len(state["found"]) < steps)
+        assert graph.invoke({"found": {}}, CONFIG) == graph.get_state(CONFIG).values
+        return size_of(path)
+
+    assert size(500) < 5 * size(100)
+
+
 def test_a_plain_graph_grows_linearly(tmp_path):
     def size(steps):
         def add(state):

@@ -233,6 +233,7 @@ def test_bad_requests_are_refused_with_the_cause(service):
     ]:
         response = service.bob.post("/runs", content=body, headers={"Content-Type": "application/json"})
         assert (response.status_code, told in response.text) == (status, True), response.text
+    assert "Content-Type" in service.bob.post("/runs", content='{"input": "hi"}').text
     assert service.bob.get("/runs").json() == []
 
 

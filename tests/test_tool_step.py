@@ -138,7 +138,9 @@ def test_two_steps_side_by_side_each_have_their_own_journal(sqlite_db, tools, pa
 
     builder = StateGraph(Both)
     for key in ("messages", "others"):
-        builder.add_node(f"run_{key}", ToolStep(tools, sqlite_db, messages_key=key)).add_edge(START, f"run_{key}")
+        builder.add_node(f"run_{key}", ToolStep(tools, sqlite_db, messages_key=key)).add_edge(
+            START, f"run_{key}"
+        )
     made = [{"name": name, "args": args, "id": name} for name, args in CALLS]
     given = {key: ["go", AIMessage("", tool_calls=made)] for key in ("messages", "others")}
     builder.compile(InMemorySaver()).invoke(given, CONFIG)
@@ -153,11 +155,15 @@ def test_a_graph_that_drops_old_messages_has_each_new_reply_run(sqlite_db):
         sent.append(number)
 
     def model(state):
-        made = [{"name": "send", "args": {"number": len(sent)}, "id": f"c{len(sent)}"}] if len(sent) < 3 else []
+        made = (
+            [{"name": "send", "args": {"number": len(sent)}, "id": f"c{len(sent)}"}] if len(sent) < 3 else []
+        )
         dropped = [RemoveMessage(message.id) for message in state["messages"][1:]]
         return {"messages": [*dropped, AIMessage("", tool_calls=made)]}
 
     builder = StateGraph(State).add_node(model).add_node("tools", ToolStep([send], sqlite_db))
-    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge(
+        "tools", "model"
+    )
     builder.compile(InMemorySaver()).invoke({"messages": "go"}, CONFIG | {"recursion_limit": 10})
     assert sent == [0, 1, 2]

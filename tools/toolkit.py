@@ -75,7 +75,7 @@ def chosen(names: Collection[str], selection: Selection) -> list[str]:
     for name, options in selection.get("options", {}).items():
         if not isinstance(options, Mapping):
             raise DeclarationError(
-                f"options= maps a tool's name, or '*', to its options. Write options={{'*': {{{name!r}: ...}}}}."
+                f"options= maps tools' names to their options. Write options={{'*': {{{name!r}: ...}}}}."
             )
     only = several(selection.get("only", list(names)))
     _require_known([*only, *selection.get("options", {}).keys() - {EVERY_TOOL}], names)

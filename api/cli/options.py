@@ -30,10 +30,7 @@ def explained(error: Exception) -> str:
 Db = Annotated[
     str | None,
     typer.Option(
-        "--db",
-        envvar="TOOLWEAVE_DB",
-        metavar="URL",
-        help="The database: a SQLAlchemy URL or a .db file."
+        "--db", envvar="TOOLWEAVE_DB", metavar="URL", help="The database: a SQLAlchemy URL or a .db file."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from ...common.errors import UsageError, did_you_mean, listing
+from ...common.errors import DeclarationError, UsageError, did_you_mean, listing
 from ...common.extras import require
 from .adapter import Adapter
 from .wrappers import Wrapping, unwrapped
@@ -24,7 +24,7 @@ def _key(variable: str, base_url: str | None) -> str:
 def split_name(name: str) -> tuple[str, str]:
     provider, _, model = name.partition(":")
     if provider not in _PROVIDERS or not model:
-        raise UsageError(
+        raise DeclarationError(
             f"The model {name!r} must be written as 'provider:name', as in 'openai:gpt-4o-mini'."
             f"{did_you_mean(provider, _PROVIDERS)} The providers: {listing(_PROVIDERS)}. "
             "For any other, pass its LangChain chat model."

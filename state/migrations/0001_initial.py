@@ -27,7 +27,7 @@ def upgrade() -> None:
         "runs",
         {"id": Text},
         {"workflow": Text, "thread": Text, "number": Integer, "status": Text, "created": Double}
-        | {"updated": Double, "order_digest": Text, "order_data": LargeBinary, "fence": Integer}
+        | {"updated": Double, "input_digest": Text, "submission": LargeBinary, "fence": Integer}
         | {"deaths": Integer, "cancelling": Boolean, "decided": Boolean},
         {"user_id": Text, "outcome": LargeBinary, "owner": Text, "lease_until": Double}
         | {"offered_fence": Integer, "offered_until": Double},

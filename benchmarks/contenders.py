@@ -4,6 +4,7 @@ import asyncio
 import base64
 import collections
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -152,7 +153,9 @@ async def openai_agents(stack, url, db, tools):
     return run
 
 
-async def main(name, url, db, tools="load", **options):
+async def main(name, url, db, tools="load", collect_every=None, **options):
+    if collect_every:
+        gc.set_threshold(collect_every)
     async with contextlib.AsyncExitStack() as stack:
         run = await globals()[name](stack, url, db, TOOLS[tools], **options)
         while line := await asyncio.to_thread(sys.stdin.readline):

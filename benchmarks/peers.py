@@ -1,6 +1,6 @@
 """Toolweave beside its peers, over HTTP against one scripted endpoint.
 
-python benchmarks/peers.py [loads] [interfaces] [postgres] [saver] [tasks]
+python benchmarks/peers.py [loads] [collector] [interfaces] [postgres] [saver] [tasks]
 """
 
 import contextlib
@@ -14,11 +14,13 @@ from pathlib import Path
 
 from harness import Contender, endpoint, machine, medians, scratch, table
 
+from toolweave.common.collector import ALLOCATIONS_PER_COLLECTION
+
 LOADS = {
-    "10 rounds of 4 calls": (["load 10 4 0"], 15),
+    "10 rounds of 4 calls": (["load 10 4 0"], 31),
     "5 rounds of 64 calls": (["load 5 64 0"], 7),
     "100 rounds of 4 calls": (["load 100 4 0"], 3),
-    "100 runs at once, 3 rounds of 4 calls, 50 ms model": (["load 3 4 0.05"] * 100, 3),
+    "100 runs at once, 3 rounds of 4 calls, 50 ms model": (["load 3 4 0.05"] * 100, 5),
 }
 DURABLE = {
     "LangChain, DeltaChannel": {"name": "langchain", "delta": True},
@@ -64,6 +66,18 @@ def loads():
         "Against the rest": (NOT_DURABLE, "Toolweave"),
     }
     race(OURS | DURABLE | NOT_DURABLE, ratios)
+
+
+def collector():
+    """Toolweave collects garbage less often under many runs. Here the fastest peers are set to do so too."""
+    tuned = {"collect_every": ALLOCATIONS_PER_COLLECTION}
+    durable = {"LangChain, DeltaChannel": DURABLE["LangChain, DeltaChannel"] | tuned}
+    rest = {label: setup | tuned for label, setup in NOT_DURABLE.items()}
+    race(
+        {"Toolweave": OURS["Toolweave"]} | durable | rest,
+        {"Against durable": (durable, "Toolweave"), "Against the rest": (rest, "Toolweave")},
+        {load: timing for load, timing in LOADS.items() if len(timing[0]) > 1},
+    )
 
 
 def interfaces():
@@ -180,6 +194,6 @@ def tasks():
 
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    for part in sys.argv[1:] or ["loads", "interfaces", "postgres", "saver", "tasks"]:
+    for part in sys.argv[1:] or ["loads", "collector", "interfaces", "postgres", "saver", "tasks"]:
         print(f"## {part}\n", flush=True)
         globals()[part]()

@@ -12,22 +12,22 @@ class Writes:
     """The successful calls of a run that declare what they write."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._log: list[tuple[str, list[Key]]] = []
+        self._log: list[Entry] = []
         self._seen: set[str] = set()
         for entry in sorted(entries, key=lambda entry: entry.ended or 0):
             self.note(entry)
 
     def note(self, entry: Entry) -> None:
         if entry.status == "done" and "keys" in entry.data:
-            signature = digest(entry.name, entry.data["arguments"])
-            self._log.append((signature, [tuple(key) for key in entry.data["keys"]]))
-            self._seen.add(signature)
+            self._log.append(entry)
+            self._seen.add(entry.signature)
 
     def would_repeat(self, tool: str, arguments: dict[str, Any], keys: Iterable[Key]) -> bool:
         signature = digest(tool, arguments)
         if signature not in self._seen:
             return False
-        for earlier, touched in reversed(self._log):
-            if earlier == signature or any(overlap(mine, theirs) for mine in keys for theirs in touched):
-                return earlier == signature
+        for earlier in reversed(self._log):
+            touched = (overlap(mine, tuple(theirs)) for mine in keys for theirs in earlier.data["keys"])
+            if earlier.signature == signature or any(touched):
+                return earlier.signature == signature
         return False

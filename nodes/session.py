@@ -12,6 +12,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import interrupt
 
 from ..common.blocking import on_sigterm, uninterrupted
+from ..common.collector import crowd
 from ..common.errors import ToolweaveError, describe
 from ..common.masking import Masker
 from ..state.doubts import is_doubtful
@@ -184,7 +185,7 @@ async def driving(tenure: Tenure, user: Any, **options: Any) -> AsyncIterator[Se
 
     tenure.journal.lease.on_stop = stop
     failure: BaseException | None = None
-    with on_sigterm(stop):
+    with on_sigterm(stop), crowd.joined():
         try:
             yield session
         except BaseException as error:
@@ -192,6 +193,7 @@ async def driving(tenure: Tenure, user: Any, **options: Any) -> AsyncIterator[Se
             raise
         finally:
             await uninterrupted(session._close(tenure, failure))
+            tenure.journal.lease.on_stop = lambda: None  # a cycle would keep the whole journal in memory
 
 
 @dataclass(frozen=True, slots=True)

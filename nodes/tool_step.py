@@ -32,6 +32,7 @@ from .session import Paused, Scope, Session, driving
 from .site import Site
 
 _NEEDS_APPROVAL = "It needs a person's approval, and ToolStep has no db to wait in."
+_RUNS_KEPT = 32  # their journals stay in memory, so that a step need not read all those before it
 
 
 class ToolStep(RunnableLambda[Any, Any]):
@@ -54,6 +55,7 @@ class ToolStep(RunnableLambda[Any, Any]):
     ) -> None:
         self.tools, self._db, self._messages_key = Toolset(tools), db, messages_key
         self._limits, self._exempt = limits or Limits(), exempt
+        self._recent: dict[str, Tenure] = {}
         super().__init__(blocking(self._run), afunc=self._run, name=name)
 
     @property
@@ -81,9 +83,9 @@ class ToolStep(RunnableLambda[Any, Any]):
                 )
             thread = _thread(config)  # with one run in it for each message of the user
             run_id = digest(thread, next((m.id for m in reversed(messages) if m.type == "human"), None))[:16]
-        tenure = await Tenure.take(
-            self._database, Submission.of("ToolStep", None, user, run_id, thread, Types(None)), Types(None)
-        )
+        submission = Submission.of("ToolStep", None, user, run_id, thread, Types(None))
+        before = self._recent.pop(submission.run_id, None)
+        tenure = await Tenure.take(self._database, submission, Types(None), before=before)
         try:
             async with driving(tenure, user, exempt=self._exempt) as session:
                 with session.step():
@@ -91,6 +93,10 @@ class ToolStep(RunnableLambda[Any, Any]):
         finally:
             if self._db is None:
                 self._database.submit(partial(erase, threads=[tenure.journal.thread]))
+            else:
+                self._recent[submission.run_id] = tenure
+                for stale in list(self._recent)[:-_RUNS_KEPT]:
+                    self._recent.pop(stale, None)
 
     async def _run(self, state: Any, config: RunnableConfig) -> Any:
         key = self._messages_key

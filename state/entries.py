@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from ..common.jsontext import loads
+from ..common.jsontext import digest, loads
 from .tables import journal
 from .unpacking import Unpacker
 
@@ -54,6 +54,11 @@ class Entry:
     def result(self) -> Any:
         """What a call that is done returned."""
         return loads(self.data["text"]) if self.data.get("json") else self.data["text"]
+
+    @cached_property
+    def signature(self) -> str:
+        """The same for calls that are done, of one tool with the same arguments."""
+        return digest(self.name, self.data["arguments"])
 
     @property
     def scope(self) -> str:

@@ -40,12 +40,16 @@ class Journal:
         self._waiters: list[asyncio.Future[None]] = []
         self._latest: Future[Any] | None = None
 
-    async def load(self, *, whole_thread: bool = False) -> None:
-        """Read what earlier owners recorded."""
+    async def load(self, *, whole_thread: bool = False, known: "Journal | None" = None) -> None:
+        """Read what earlier owners recorded. `known` holds the run's own entries already."""
         column = tables.journal.c
-        mine = () if whole_thread else ((column.run_id == self.run_id) | (column.key == UNTRUSTED),)
-        for entry in await self._read_entries(*mine):
+        mark = column.key == UNTRUSTED  # any run of the thread may have set it
+        wanted = (mark,) if known else () if whole_thread else ((column.run_id == self.run_id) | mark,)
+        for entry in known.entries.values() if known else ():
             self._index(entry)
+        for entry in await self._read_entries(*wanted):
+            if entry.key not in self.entries:
+                self._index(entry)
         await self.load_requests()
 
     async def _read_entries(self, *conditions: ColumnElement[bool]) -> list[Entry]:
@@ -128,16 +132,17 @@ class Journal:
         loop = self.loop
         committed: Future[None] = self.commit()
 
-        def wake() -> None:
-            error = committed.exception()
+        def wake(error: BaseException | None) -> None:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_exception(error) if error else waiter.set_result(None)
 
         if committed.done():
-            wake()
+            wake(committed.exception())
         else:
-            committed.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(wake))
+            committed.add_done_callback(
+                lambda done: loop.is_closed() or loop.call_soon_threadsafe(wake, done.exception())
+            )
 
     async def confirm_ownership(self) -> None:
         """A process that was frozen since its last commit may have been replaced meanwhile."""

@@ -43,7 +43,13 @@ class Tenure:
 
     @classmethod
     async def _begin(
-        cls, database: Database, run_id: str, types: Types, action: Callable[..., RunRow], whole_thread: bool
+        cls,
+        database: Database,
+        run_id: str,
+        types: Types,
+        action: Callable[..., RunRow],
+        whole_thread: bool,
+        before: "Tenure | None" = None,
     ) -> "Tenure":
         lease = database.owner.new_lease(run_id)
         try:
@@ -51,20 +57,23 @@ class Tenure:
             tenure = cls(database, lease, row, types)
             if tenure.held:
                 if row["fence"] > 1 or row["number"] > 1:
-                    await tenure.journal.load(whole_thread=whole_thread)
+                    known = before.journal if before and before._was_last_of(row) else None
+                    await tenure.journal.load(whole_thread=whole_thread, known=known)
                 tenure.journal.save(tenure._entry)
         except BaseException:
             database.owner.drop(lease)
             raise
         return tenure
 
+    def _was_last_of(self, row: RunRow) -> bool:
+        """It ended well, and nobody has driven the run between it and the claim that gave `row`."""
+        mine = self.row
+        return (mine["status"], mine["created"], mine["fence"] + 1) == ("done", row["created"], row["fence"])
+
     @classmethod
-    async def create(
-        cls, database: Database, submission: Submission, types: Types, *, whole_thread: bool = False
-    ) -> "Tenure":
-        return await cls._begin(
-            database, submission.run_id, types, partial(runs.create, submission=submission), whole_thread
-        )
+    async def create(cls, database: Database, submission: Submission, types: Types) -> "Tenure":
+        action = partial(runs.create, submission=submission)
+        return await cls._begin(database, submission.run_id, types, action, False)
 
     @classmethod
     async def claim(
@@ -81,13 +90,25 @@ class Tenure:
 
     @classmethod
     async def take(
-        cls, database: Database, submission: Submission, types: Types, *, whole_thread: bool = False
+        cls,
+        database: Database,
+        submission: Submission,
+        types: Types,
+        *,
+        whole_thread: bool = False,
+        before: "Tenure | None" = None,
     ) -> "Tenure":
-        """For a graph that its user drives, and may replay: create the run, or open it again."""
-        tenure = await cls.create(database, submission, types, whole_thread=whole_thread)
-        if tenure.held:
-            return tenure
-        return await cls.claim(database, submission.run_id, types, reopen=True, whole_thread=whole_thread)
+        """For a graph that its user drives, and may replay: create the run, or open it again.
+
+        `before` is an earlier tenure of the same run, whose journal may spare reading it again.
+        """
+
+        def create_or_claim(connection: Connection, lease: Lease) -> RunRow:
+            row = runs.create(connection, submission, lease)
+            held = row["owner"] == lease.token
+            return row if held else runs.claim(connection, lease, database.owner, reopen=True)
+
+        return await cls._begin(database, submission.run_id, types, create_or_claim, whole_thread, before)
 
     async def end(self, status: str, *, output: Any = None, error: str | None = None) -> RunRow:
         """Commit what is left and let the run go. A cancel that has come in takes effect here."""

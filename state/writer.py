@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, Table, TextClause, bindparam, select, text
+from sqlalchemy import Connection, Table, bindparam, select
 
 from ..common.errors import ToolweaveError
 from . import tables
@@ -48,7 +49,8 @@ class Job:
 
 
 @cache
-def _put(table: Table) -> TextClause:
+def _put(table: Table, paramstyle: str) -> tuple[str, Callable[[Mapping[str, Any]], Any]]:
+    """The driver's own statement, and its parameters from a row. SQLAlchemy's binding is slower."""
     names = [column.name for column in table.columns]
     keys = [column.name for column in table.primary_key]
     replace = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
@@ -57,16 +59,16 @@ def _put(table: Table) -> TextClause:
         tables.requests: "NOTHING",  # a decision may have come in since
         tables.writes: f"{replace} WHERE excluded.slot < 0",  # LangGraph replaces only its special writes
     }.get(table, replace)
-    return text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(':' + name for name in names)}) "
-        f"ON CONFLICT ({', '.join(keys)}) DO {on_conflict}"
-    )
+    marks = ", ".join("?" if paramstyle == "qmark" else "%s" for _ in names)
+    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
+    return f"{statement} ON CONFLICT ({', '.join(keys)}) DO {on_conflict}", itemgetter(*names)
 
 
 def put_rows(connection: Connection, rows: Rows) -> None:
     for table, values in rows.items():
         if values:
-            connection.execute(_put(table), values)
+            statement, parameters = _put(table, connection.dialect.paramstyle)
+            connection.exec_driver_sql(statement, list(map(parameters, values)))
 
 
 def check_fences(connection: Connection, origins: Sequence[Origin]) -> None:

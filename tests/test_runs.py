@@ -1,6 +1,7 @@
 """A run's life: ids, threads, cancelling, changed code and housekeeping."""
 
 import asyncio
+import gc
 import math
 import os
 import stat
@@ -260,3 +261,24 @@ def test_the_applications_own_engine_serves(db):
     with engine.connect() as connection:
         assert connection.scalar(select(func.count()).select_from(tables.runs)) == 1
     engine.dispose()
+
+
+@pytest.mark.parametrize("threshold", [700, 0, 200_000])
+async def test_a_crowd_of_runs_leaves_the_garbage_collector_as_it_was(threshold, endpoint):
+    everyone, during = asyncio.Barrier(20), set()
+
+    @tool(readonly=True)
+    async def meet():
+        await everyone.wait()
+        during.add(gc.get_threshold()[0])
+        await everyone.wait()
+
+    endpoint.script = lambda body: [call(meet)] if len(body["messages"]) == 1 else "done"
+    flow, original = Workflow("w", model=endpoint.model(), tools=[meet]), gc.get_threshold()
+    gc.set_threshold(threshold)
+    try:
+        runs = await asyncio.gather(*(flow.arun("go") for _ in range(20)))
+        assert gc.get_threshold()[0] == threshold
+    finally:
+        gc.set_threshold(*original)
+    assert ({run.output for run in runs}, during) == ({"done"}, {threshold and max(threshold, 50_000)})

@@ -2,7 +2,7 @@ import operator
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -167,3 +167,23 @@ def test_a_graph_that_drops_old_messages_has_each_new_reply_run(sqlite_db):
     )
     builder.compile(InMemorySaver()).invoke({"messages": "go"}, CONFIG | {"recursion_limit": 10})
     assert sent == [0, 1, 2]
+
+
+def test_a_step_sees_what_another_process_did_since_its_last_one(sqlite_db):
+    paid = []
+
+    @tool(writes="account")
+    def pay(amount: int):
+        paid.append(amount)
+
+    def step_with(step, amount):
+        reply = AIMessage(
+            "", id=f"a{amount}", tool_calls=[{"name": "pay", "args": {"amount": amount}, "id": "c"}]
+        )
+        earlier = [HumanMessage("go", id="h"), AIMessage("", id=f"before {amount}")]
+        step.invoke({"messages": [*earlier, reply]}, CONFIG)
+
+    here, there = ToolStep([pay], sqlite_db), ToolStep([pay], sqlite_db)
+    for step, amount in [(here, 1), (here, 2), (here, 1), (there, 3), (here, 3)]:
+        step_with(step, amount)
+    assert paid == [1, 2, 3]

@@ -11,11 +11,9 @@ import typer
 
 from toolweave.cli import deciding, declared, demo, reading, running, serving, upkeep
 from toolweave.cli.options import MISUSE, explained
+from toolweave.common.collector import ALLOCATIONS_PER_COLLECTION
 from toolweave.common.display import visible
 from toolweave.common.errors import ToolweaveError
-
-# At Python's default, collecting garbage during imports takes a good part of a short command's time.
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 app = typer.Typer(
     name="toolweave",
@@ -60,7 +58,8 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its code. `TOOLWEAVE_DEBUG=1` shows the traceback behind an error."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # At Python's default, collecting garbage during imports takes a good part of a short command's time.
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a sign that the locale lacks must not end a run
     try:

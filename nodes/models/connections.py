@@ -12,14 +12,14 @@ _LONGEST_SILENCE = 600.0  # seconds, as in the providers' own SDKs
 
 
 def _openai(model: Any) -> Any:
-    import openai
+    from .pools import PooledClient
 
     if (given := model.root_async_client) is None:
         return model
     client = given.with_options(
         max_retries=0,
         timeout=given.timeout or _LONGEST_SILENCE,
-        http_client=model.http_async_client or openai.DefaultAsyncHttpxClient(),
+        http_client=model.http_async_client or PooledClient(),
     )
     return model.model_copy(update={"root_async_client": client, "async_client": client.chat.completions})
 

@@ -14,7 +14,7 @@ from typing import Annotated
 from harness import timed
 
 ROUNDS = 2000
-TOOL_SECONDS = 0.2
+TOOL_SECONDS, SEARCH_SECONDS = 0.2, 1.0
 balances, locks = collections.Counter(), collections.defaultdict(asyncio.Lock)
 
 
@@ -34,6 +34,12 @@ async def read(label: str, inputs: list[str]) -> str:
     return f"result of {label}" if all(given.startswith("result of ") for given in inputs) else "WRONG"
 
 
+async def search(label: str, inputs: list[str]) -> str:
+    """Look something up, slowly."""
+    await asyncio.sleep(SEARCH_SECONDS - TOOL_SECONDS)
+    return await read(label, inputs)
+
+
 async def write(label: str, key: str, inputs: list[str]) -> str:
     """Update a record. Two updates of one record at once lose one of them."""
     before = balances[key]
@@ -48,7 +54,7 @@ async def write_with_lock(label: str, key: str, inputs: list[str]) -> str:
         return await write(label, key, inputs)
 
 
-TOOLS = {"load": [fetch], "task": [read, write, write_with_lock]}
+TOOLS = {"load": [fetch], "task": [read, search, write, write_with_lock]}
 
 
 def chat_openai(url, **settings):
@@ -60,7 +66,7 @@ def chat_openai(url, **settings):
 async def toolweave(stack, url, db, tools, *, writes=False, blocking=False, sync_tool=False, streaming=False):
     from toolweave import Workflow, tool
 
-    declared = [tool(read, reads="catalog"), tool(write, writes="record:{key}")]
+    declared = [tool(read, reads="catalog"), tool(search, reads="web"), tool(write, writes="record:{key}")]
     if tools == TOOLS["load"]:
         access = {"writes": "document:{number}"} if writes else {"readonly": True}
         declared = [tool(fetch_blocking if sync_tool else fetch, name="fetch", **access)]

@@ -119,11 +119,13 @@ def saver():
 
 
 # A task is a list of calls: the record that each writes, if any, and the calls whose results it needs.
+SLOW = False  # in place of a record: a slow read
 TASKS = {
     "Order and pay": [[("order", []), ("payment", [0])]],
     "Trip planner": [[(None, []), (None, []), (None, []), (None, [0, 1, 2])]],
     "Updates to three accounts, two each": [[(account, []) for account in "aabbcc"]],
     "Eight independent reads": [[(None, [])] * 8],
+    "A slow search, then seven reads": [[(SLOW, []), *[(None, [])] * 7]],
 }
 PACE = {"first": 0.5, "each": 0.1}
 
@@ -147,7 +149,7 @@ def script(task, way):
         clashes = [other for other in range(position) if key and task[other][0] == key and way == "rounds"]
         levels.append(0 if way == "references" else max((levels[n] + 1 for n in needs + clashes), default=0))
         inputs = [f"{{{{{n + 1}}}}}" if way == "references" else f"result of {n}" for n in needs]
-        name = "read" if key is None else "write_with_lock" if way == "locks" else "write"
+        name = {None: "read", SLOW: "search"}.get(key, "write_with_lock" if way == "locks" else "write")
         arguments = {"label": str(position), "inputs": inputs} | ({"key": prefix + key} if key else {})
         turns.setdefault(levels[-1], []).append((name, arguments))
     return "task " + json.dumps({"turns": list(turns.values()), **PACE}).encode().hex(), len(turns) + 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +21,7 @@ from .site import Site
 from .slots import Slots, shared
 
 _PATIENCE_WITHOUT_TIMEOUT = 30.0
+_LATE_SECONDS = 0.05
 _tool_slots: WeakKeyDictionary[Tool, Slots] = WeakKeyDictionary()
 
 
@@ -89,11 +91,15 @@ class Admission:
             await self._take_own(tool, tool.concurrency, patience)
         if tool.rate:
             await _wait_for_rate(site.scope.session, tool, patience)
+        booked = time.monotonic()
         if not tool.is_async:
             await shared.sync_calls.take(site.limits.threads)
             self._shared.append(shared.sync_calls)
         await shared.calls.take(site.limits.concurrent_calls)
         self._shared.append(shared.calls)
+        # Calls whose turns passed while they queued for a slot would all start together.
+        if tool.rate and time.monotonic() - booked > _LATE_SECONDS:
+            await _wait_for_rate(site.scope.session, tool, patience)
 
     def make_room(self) -> None:
         """Give back the slots that all tools share. A caller that kept them could starve its own calls."""

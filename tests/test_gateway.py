@@ -251,3 +251,19 @@ def test_a_later_run_needs_approval_to_repeat_a_write_whose_outcome_is_unknown()
     flow = flow_of([pay], call(pay), call(pay))
     flow.cancel(flow.run("go", thread="t").id)
     assert "may already have taken effect" in flow.run("again", thread="t").pending[0].question
+
+
+def test_calls_that_queued_for_a_slot_still_keep_their_rate():
+    began = []
+
+    @tool(readonly=True)
+    async def hog():
+        await asyncio.sleep(0.7)
+
+    @tool(readonly=True, rate_limit="1/0.2 seconds")
+    async def ping(number: int):
+        began.append(time.time())
+
+    turn = [call(hog), *(call(ping, number=number) for number in range(3))]
+    play([hog, ping], turn, limits=Limits(concurrent_calls=1))
+    assert began[2] - began[0] > 0.2

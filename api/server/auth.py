@@ -41,7 +41,7 @@ class Tokens:
     def from_file(cls, path: Path) -> "Tokens":
         """A TOML file with a table for each person, which holds `token` and optionally `scopes`."""
         try:
-            people = tomllib.loads(path.read_text("utf-8"))
+            people = tomllib.loads(path.read_text("utf-8-sig"))
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot read the users in {path}: {error}.") from None
         users: dict[str, User] = {}

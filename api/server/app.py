@@ -92,7 +92,7 @@ def create_app(
     app.include_router(run_routes.router, responses=_PROBLEMS)
     app.include_router(request_routes.router, responses=_PROBLEMS)
     app.include_router(_general)
-    app.mount("/inbox", StaticFiles(directory=_INBOX))
+    app.mount("/inbox", StaticFiles(directory=_INBOX, follow_symlink=True))  # some installers link files
     return app
 
 

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Row, select, update
 from .database import Database
 from .dialects import lock, now
 from .requests import is_pending
+from .rows import put_rows
 from .tables import announcements, requests, runs
-from .writer import put_rows
 
 _LONGEST_PAUSE = 3600
 

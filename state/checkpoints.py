@@ -18,8 +18,9 @@ from sqlalchemy import Connection, Row, bindparam, select
 from ..common.jsontext import dumps
 from . import tables
 from .packing import LONG_TEXT, Packer, json_bytes
+from .rows import Rows
 from .unpacking import Unpacker
-from .writer import Origin, Rows
+from .writer import Origin
 
 _ROUTING = ("branch:", "join:", "__")
 _SHORT_LIST, _SHORT_DICT = 4, 16

@@ -19,7 +19,8 @@ from ..common.errors import StorageError
 from . import schema
 from .dialects import is_passing, make_engine, use_write_ahead_log
 from .ownership import Owner
-from .writer import Job, Origin, Rows, Writer
+from .rows import Rows
+from .writer import Job, Origin, Writer
 
 T = TypeVar("T")
 DEFAULT_PATH = Path(".toolweave/toolweave.db")

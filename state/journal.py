@@ -17,8 +17,8 @@ from .objects import Types
 from .ownership import LEASE_SECONDS, Lease
 from .packing import Packer
 from .requests import Request, RequestKind, expire, read_requests
+from .rows import Rows
 from .unpacking import Unpacker
-from .writer import Rows
 
 T = TypeVar("T")
 UNTRUSTED = "untrusted"

@@ -14,9 +14,9 @@ from ..common.masking import Masker, unmask
 from .database import Database
 from .objects import Types
 from .packing import Packer
+from .rows import put_rows
 from .tables import blobs, requests, runs
 from .unpacking import Unpacker
-from .writer import put_rows
 
 RequestKind = Literal["approval", "gate", "unknown"]
 

@@ -17,8 +17,8 @@ from .objects import Types
 from .ownership import LEASE_SECONDS, Lease, Owner
 from .packing import Packer
 from .requests import void_approvals
+from .rows import put_rows
 from .tables import blobs, requests, runs
-from .writer import put_rows
 
 STATUSES = ("queued", "running", "waiting", "interrupted", "done", "failed", "cancelled")
 FINISHED = ("done", "failed", "cancelled")

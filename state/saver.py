@@ -30,9 +30,10 @@ from .database import Database
 from .journal import Journal
 from .objects import Types
 from .packing import Packer
+from .rows import Rows
 from .tables import checkpoints as stored
 from .unpacking import Unpacker
-from .writer import Origin, Rows
+from .writer import Origin
 
 T = TypeVar("T")
 BINDING = "__toolweave_binding"

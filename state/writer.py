@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import cache
-from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, select
@@ -14,8 +12,8 @@ from sqlalchemy import Connection, Table, bindparam, select
 from ..common.errors import ToolweaveError
 from . import tables
 from .dialects import begin_write
+from .rows import Rows, put_rows
 
-Rows = Mapping[Table, Sequence[Mapping[str, Any]]]
 _IDLE_SECONDS = 2.0
 _FENCES = (
     select(tables.runs.c.id, tables.runs.c.fence, tables.runs.c.cancelling)
@@ -46,29 +44,6 @@ class Job:
     rows: Rows
     action: Callable[[Connection], Any] | None
     future: Future[Any] = field(default_factory=Future)
-
-
-@cache
-def _put(table: Table, paramstyle: str) -> tuple[str, Callable[[Mapping[str, Any]], Any]]:
-    """The driver's own statement, and its parameters from a row. SQLAlchemy's binding is slower."""
-    names = [column.name for column in table.columns]
-    keys = [column.name for column in table.primary_key]
-    replace = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
-    on_conflict = {
-        tables.blobs: "NOTHING",
-        tables.requests: "NOTHING",  # a decision may have come in since
-        tables.writes: f"{replace} WHERE excluded.slot < 0",  # LangGraph replaces only its special writes
-    }.get(table, replace)
-    marks = ", ".join("?" if paramstyle == "qmark" else "%s" for _ in names)
-    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
-    return f"{statement} ON CONFLICT ({', '.join(keys)}) DO {on_conflict}", itemgetter(*names)
-
-
-def put_rows(connection: Connection, rows: Rows) -> None:
-    for table, values in rows.items():
-        if values:
-            statement, parameters = _put(table, connection.dialect.paramstyle)
-            connection.exec_driver_sql(statement, list(map(parameters, values)))
 
 
 def check_fences(connection: Connection, origins: Sequence[Origin]) -> None:

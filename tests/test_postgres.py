@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from crashes import Ledger, build, faults, operate
 from postgres import SERVER_USER, find_program, free_port
+from sqlalchemy import create_engine, event
 from support import flow_of, statuses, until
 
 from toolweave import tool
@@ -73,3 +74,16 @@ def test_it_works_behind_pgbouncer_in_transaction_mode(bouncer, tmp_path):
         ledger = Ledger(tmp_path / f"{run_id}.effects")
         operate(build(bouncer, ledger), ledger, Ledger(tmp_path / "doubts"), run_id)
         assert faults(bouncer, tmp_path, run_id) == []
+
+
+def test_no_write_is_pipelined_since_a_frozen_pipeline_keeps_its_locks(postgres_db):
+    engine, pipelined = create_engine(postgres_db), set()
+    event.listen(engine, "before_cursor_execute", lambda *arguments: pipelined.add(arguments[-1]))
+
+    @tool(writes="row:{number}")
+    def write(number: int):
+        return str(number) * 200
+
+    run = flow_of([write], [call(write, number=number) for number in range(100)], db=engine).run("go")
+    assert (statuses(run), pipelined) == (["done"] * 100, {False})
+    engine.dispose()

@@ -60,25 +60,29 @@ def planning():
 
 
 def scheduling():
-    """The whole run's wall time, model turns and commits included, over its plan's critical path."""
+    """Wall time over the plan's critical path. A turn lasts from the model's reply to its next request."""
     rng, rows = random.Random(1), []
     with scratch() as folder:
         for size in (10, 40):
-            excess = []
-            for _ in range(11):
+            of_turns, of_runs = [], []
+            for _ in range(21):
                 turn = random_turn(rng, size)
                 graph = nx.DiGraph()
                 edges = [*((-1, p) for p in range(size)), *(edge[:2] for edge in analyze(turn, TOOLS).edges)]
                 graph.add_weighted_edges_from((a, b, turn[b]["arguments"]["seconds"]) for a, b in edges)
+                critical_path = nx.dag_longest_path_length(graph)
                 flow = Workflow(
                     "w", model=ScriptedModel([turn, "done"]), tools=TOOLS, db=Path(folder, "runs.db")
                 )
                 flow.compile()
-                excess.append(
-                    median_time(lambda flow=flow: flow.run("go"), 1) / nx.dag_longest_path_length(graph) - 1
-                )
-            rows.append([size, f"{statistics.median(excess[1:]):.1%}", f"{max(excess[1:]):.1%}"])
-    table(["Calls", "Over the critical path, median", "Worst of 10"], rows)
+                start = time.perf_counter()
+                run = flow.run("go")
+                of_runs.append((time.perf_counter() - start) / critical_path - 1)
+                first, second = (entry for entry in run.entries() if entry.kind == "turn")
+                of_turns.append((second.started - first.ended) / critical_path - 1)
+            shares = (pick(excess[1:]) for excess in (of_turns, of_runs) for pick in (statistics.median, max))
+            rows.append([size, *(f"{share:.1%}" for share in shares)])
+    table(["Calls", "The turn, median", "The turn, worst", "Whole run, median", "Whole run, worst"], rows)
 
 
 def loaded(url, db, **options):

@@ -91,7 +91,6 @@ def measure(db: str, count: int) -> None:
     )
     report("Open one trace", lambda: store.get(any_run()).trace, 30)
     report("Open one trace and draw it", lambda: store.get(any_run()).trace.to_html(), 30)
-    report("`toolweave --help`", command("--help"), 7)
     report("`toolweave runs`", command("runs", "--db", db), 7)
     report("Audit 4,000 calls", lambda: list(islice(store.audit(), 4000)), 1)
     report("Statistics over all runs", store.stats, 1)

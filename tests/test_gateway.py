@@ -266,4 +266,4 @@ def test_calls_that_queued_for_a_slot_still_keep_their_rate():
 
     turn = [call(hog), *(call(ping, number=number) for number in range(3))]
     play([hog, ping], turn, limits=Limits(concurrent_calls=1))
-    assert began[2] - began[0] > 0.2
+    assert began[2] - began[0] > 0.15

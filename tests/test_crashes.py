@@ -5,11 +5,13 @@ import contextlib
 import os
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from crashes import EFFECTS, Ledger, build, faults, finish, live, operate, processes, shorten_leases, spawn
+from sqlalchemy import Pool, event
 from support import statuses, until
 
 from toolweave import AlreadyDecided, RunBusy, Store, Workflow, tool
@@ -102,7 +104,17 @@ def test_eight_processes_make_one_decision_and_one_payment(db, ledger):
 
 def freeze_in_a_write(db, ledger):
     shorten_leases(3)
-    flow = writing(db, ledger, 1, 2, during=lambda n: n == 1 and os.kill(os.getpid(), signal.SIGSTOP))
+    writing_began, thawed = threading.Event(), threading.Event()
+
+    # Between two renewals of the lease, since a freeze inside a commit would lock SQLite for everyone.
+    @event.listens_for(Pool, "checkin")
+    def freeze(*_):
+        on_writer = threading.current_thread().name == "toolweave-writer"
+        if on_writer and writing_began.is_set() and not thawed.is_set():
+            signal.raise_signal(signal.SIGSTOP)
+            thawed.set()
+
+    flow = writing(db, ledger, 1, 2, during=lambda _: writing_began.set() or thawed.wait())
     try:
         flow.run("go", run_id="r")
     except RunBusy:

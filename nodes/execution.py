@@ -196,9 +196,8 @@ class Execution:
             outcome = _outcome_of(attempt, ctx, write=True)
             if attempt.ended and outcome.status != "unknown":
                 with contextlib.suppress(ToolweaveError):  # a person was quicker, or the request stays open
-                    request.record(
-                        "settled", {"by": "its late result", "outcome": [outcome.status, outcome.data]}
-                    )
+                    decision = {"by": "its late result", "outcome": [outcome.status, outcome.data]}
+                    request.record("settled", decision, self._journal.packer.types)
 
         try:
             await self._journal.durable()

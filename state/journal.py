@@ -62,7 +62,7 @@ class Journal:
     async def load_requests(self) -> None:
         """Read the decisions made so far, and mark overdue requests as expired."""
         of_thread = tables.requests.c.thread == self.thread
-        found = await self.read(lambda connection: read_requests(self.database, connection, of_thread))
+        found = await self.read(lambda c: read_requests(self.database, c, of_thread, types=self.packer.types))
         if any(request.status == "expired" and request.decided_at is None for request in found):
             await asyncio.wrap_future(self.commit(lambda connection: expire(connection, self.thread)))
             await self.load_requests()

@@ -129,9 +129,9 @@ class Request(Displayed):
             )
         self.record(status, {"by": by, **decision})
 
-    def record(self, status: str, decision: dict[str, Any]) -> None:
+    def record(self, status: str, decision: dict[str, Any], types: Types | None = None) -> None:
         """Store a decision without asking who made it. It blocks."""
-        packer = Packer(self.thread, Types())
+        packer = Packer(self.thread, types or Types())
         packed, new_blobs, moment = packer.pack(decision), packer.take_blobs(), time.time()
 
         def decide(connection: Connection) -> None:
@@ -173,12 +173,16 @@ def _as_json(value: Any) -> Any:
 
 
 def read_requests(
-    database: Database, connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
+    database: Database,
+    connection: Connection,
+    *conditions: ColumnElement[bool],
+    limit: int | None = None,
+    types: Types | None = None,
 ) -> list[Request]:
     query = select(requests).where(*conditions).order_by(requests.c.created, requests.c.key).limit(limit)
     found = []
     for row in connection.execute(query).mappings().all():
-        unpacker = Unpacker(row["thread"])
+        unpacker = Unpacker(row["thread"], types)
         unpacker.fetch(connection, [row["data"], row["decision"]])
         decision = unpacker.unpack(row["decision"]) if row["decision"] else {}
         found.append(Request.from_row(database, row, unpacker.unpack(row["data"]), decision))

@@ -10,7 +10,9 @@ import urllib.request
 import httpx
 import pytest
 from endpoint import Answer
+from langgraph.graph import MessagesState
 from postgres import free_port
+from pydantic import BaseModel
 from support import answers, flow_of, model_of, play, statuses, until
 
 from toolweave import Limits, OutcomeUnknown, RunBusy, Store, ToolContext, ToolError, tool
@@ -238,3 +240,26 @@ async def test_a_stopped_run_begins_no_further_attempt():
     await asyncio.wait([driving])
     run = await flow.acancel("r")
     assert (attempts, [request.kind for request in run.pending]) == ([1], ["unknown"])
+
+
+class Receipt(BaseModel):
+    number: int
+
+
+class WithReceipt(MessagesState):
+    receipt: Receipt
+
+
+def test_a_late_results_update_keeps_its_type():
+    release = threading.Event()
+
+    @tool(timeout=0.05)
+    def pay(ctx: ToolContext):
+        release.wait()
+        ctx.update(receipt=Receipt(number=7))
+
+    flow = flow_of([pay], call(pay), state=WithReceipt)
+    run = flow.run("go")
+    release.set()
+    until(lambda: not flow.get(run.id).pending)
+    assert flow.resume(run.id).state["receipt"] == Receipt(number=7)

@@ -20,14 +20,14 @@ class Writes:
     def note(self, entry: Entry) -> None:
         if entry.status == "done" and "keys" in entry.data:
             self._log.append(entry)
-            self._seen.add(entry.signature)
+            self._seen.add(entry.fingerprint)
 
     def would_repeat(self, tool: str, arguments: dict[str, Any], keys: Iterable[Key]) -> bool:
-        signature = digest(tool, arguments)
-        if signature not in self._seen:
+        fingerprint = digest(tool, arguments)
+        if fingerprint not in self._seen:
             return False
         for earlier in reversed(self._log):
             touched = (overlap(mine, tuple(theirs)) for mine in keys for theirs in earlier.data["keys"])
-            if earlier.signature == signature or any(touched):
-                return earlier.signature == signature
+            if earlier.fingerprint == fingerprint or any(touched):
+                return earlier.fingerprint == fingerprint
         return False

@@ -118,11 +118,9 @@ class Gate(Node):
         }
         if self._show is None and visit.messages and edits:
             edited = visit.messages[-1].model_copy(update={"content": edits[_MESSAGE]})
-            if len(shape.with_updates(visit.values, [("messages", [edited])])["messages"]) == len(
-                visit.messages
-            ):
-                return [
-                    ("messages", [edited])
-                ]  # the reducer replaces by id, and keeps what other branches add
+            by_id: list[Update] = [("messages", [edited])]
+            # Where the reducer replaces by id, this keeps what other branches add.
+            if len(shape.with_updates(visit.values, by_id)["messages"]) == len(visit.messages):
+                return by_id
             return [shape.replacing("messages", [*visit.messages[:-1], edited])]
         return [shape.replacing(key, shape.convert(key, value)) for key, value in edits.items()]

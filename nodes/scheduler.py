@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..common.errors import RunFailure
@@ -273,6 +273,7 @@ class Turn:
         valid = call.valid or tool.validate(arguments)
         if tool.after:
 
+            @cache
             def evidence() -> list[Any]:
                 seen = [*self._results(range(len(self._calls))), *earlier()]
                 return [*(result.value for result in seen if result.succeeded), *self._site.said()]

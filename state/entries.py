@@ -56,7 +56,7 @@ class Entry:
         return loads(self.data["text"]) if self.data.get("json") else self.data["text"]
 
     @cached_property
-    def signature(self) -> str:
+    def fingerprint(self) -> str:
         """The same for calls that are done, of one tool with the same arguments."""
         return digest(self.name, self.data["arguments"])
 

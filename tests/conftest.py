@@ -45,6 +45,12 @@ def db(request):
 
 
 @pytest.fixture
+def paid():
+    """What a test's tools have paid."""
+    return []
+
+
+@pytest.fixture
 def endpoint():
     """A scripted model server; set its `script`."""
     with Endpoint() as running:

@@ -11,11 +11,6 @@ from toolweave.testing import call
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def pay(paid):
     @tool(writes="account:{account}", approval=lambda amount: amount > 100)
     def pay(account: str, amount: int = 500):

@@ -10,11 +10,6 @@ from toolweave.testing import ScriptedModel, call
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def pay(paid):
     @tool(writes="account:{account}", approval=lambda amount: amount > 100)
     def pay(account: str = "a", amount: int = 1):

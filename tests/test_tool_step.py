@@ -43,11 +43,6 @@ def told(state):
 
 
 @pytest.fixture
-def paid():
-    return []
-
-
-@pytest.fixture
 def tools(paid):
     @langchain_tool
     def create_order() -> dict:

@@ -16,6 +16,7 @@ from ..common.jsontext import digest
 from ..state.entries import Entry
 from ..state.run import LEDGER
 from ..tools.limits import Limits
+from ..tools.options import several
 from ..tools.toolset import Toolset
 from .events import NodeStarted
 from .models.adapter import Adapter
@@ -45,7 +46,7 @@ class ModelChoice:
 
     def __init__(self, model: Any) -> None:
         self.given = model
-        for each in model if isinstance(model, list | tuple) else [model]:
+        for each in several(model):
             if isinstance(each, str):
                 split_name(each)
 

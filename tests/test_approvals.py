@@ -225,3 +225,10 @@ def test_rights_that_were_taken_away_stay_away(paid):
     flow.resume(run.id, user={"id": "ada", "scopes": []})
     run.pending[0].approve(by="bob")
     assert (statuses(flow.resume(run.id)), paid) == (["done", "refused"], [])
+
+
+def test_a_rejected_call_needs_no_tool_on_resuming(pay):
+    run = flow_of([pay], call(pay, account="a")).run("go")
+    run.pending[0].reject(by="ada")
+    resumed = flow_of([]).resume(run.id)
+    assert (resumed.status, statuses(resumed)) == ("done", ["refused"])

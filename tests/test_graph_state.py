@@ -175,3 +175,11 @@ def test_another_user_cannot_resume_a_compiled_graph():
     graph.invoke({"messages": "go"}, {"configurable": {"thread_id": "t", "user": "ada"}})
     with pytest.raises(ToolweaveError, match="another user"):
         graph.invoke(None, {"configurable": {"thread_id": "t", "user": "eve"}})
+
+
+def test_a_copied_thread_goes_on_after_its_source_is_deleted():
+    flow = in_a_row(lambda state: {"log": ["step"]})
+    flow.run("one", thread="source")
+    flow.compile().checkpointer.copy_thread("source", "copy")
+    Store().delete_thread("source")
+    assert flow.run("two", thread="copy").state["log"] == ["step", "step"]

@@ -134,3 +134,10 @@ def test_after_a_cancel_the_model_learns_what_a_sub_agent_had_done(pay, paid):
     assert flow.run("what happened?", thread="t").status == "done"
     (told,) = [message.text for message in model_of(flow).requests[-1] if message.type == "tool"]
     assert ('"amount":7' in told, "500" in told, paid) == (True, False, [("a", 7)])
+
+
+def test_a_thread_remembers_what_a_workflow_inside_its_cancelled_run_did(pay, paid):
+    inner = flow_of([pay], call(pay, amount=7), call(pay, amount=500))
+    outer = Workflow("outer").add_node("inner", inner).add_edge(START, "inner").add_edge("inner", END)
+    outer.cancel(outer.run("go", thread="t").id)
+    assert (answers(outer.run("and?", thread="t"))[0], paid) == ("paid", [("a", 7)])

@@ -282,3 +282,13 @@ async def test_a_crowd_of_runs_leaves_the_garbage_collector_as_it_was(threshold,
     finally:
         gc.set_threshold(*original)
     assert ({run.output for run in runs}, during) == ({"done"}, {threshold and max(threshold, 50_000)})
+
+
+def test_a_lone_surrogate_reaches_its_tool_unchanged():
+    seen = []
+
+    def note(text: str):
+        seen.append(text)
+
+    flow_of([note], call(note, text="a\ud800b")).run("go")
+    assert seen == ["a\ud800b"]
